@@ -68,7 +68,7 @@ spec:
             - operator
             - --workers={{ .Values.workers }}
             - --log-format={{ .Values.logFormat }}
-            - --http-addr=:{{ .Values.httpPort }}
+            - --http-addr=:{{ .Values.httpPort | default 8080 }}
             {{- with include "claimkeeper.scope" . | trim }}
             {{- nindent 12 . }}
             {{- end }}
@@ -118,9 +118,9 @@ spec:
             {{- if hasKey $volumes "certificate" }}
             - --webhook-cert-dir=/certificate
             {{- end }}
-          {{- if or $headers .Values.hostNetwork }}
           env:
-          {{- end }}
+            # One heap for both threads, and large buffers outside it, so that the memory of a list is given back.
+            - {name: GLIBC_TUNABLES, value: "glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=65536"}
           {{- if .Values.hostNetwork }}
             # The Lease names the leader by this, which would otherwise be the node's name.
             - {name: HOSTNAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
@@ -138,7 +138,7 @@ spec:
           {{- end }}
           ports:
             # The first, since the command line reaches it through the API server with no port named.
-            - {name: http, containerPort: {{ .Values.httpPort }}, protocol: TCP}
+            - {name: http, containerPort: {{ .Values.httpPort | default 8080 }}, protocol: TCP}
             {{- if $admits }}
             - {name: webhook, containerPort: {{ .Values.webhook.port }}, protocol: TCP}
             {{- end }}

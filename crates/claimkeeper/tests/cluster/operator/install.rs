@@ -284,3 +284,18 @@ fn uninstall_lists_kept_volumes_and_pending_changes() {
         |shard: &str| ns.claimkeeper(&format!("uninstall --check --shard {shard}")).contains(&volume);
     assert_eq!([lists_it(ns.name()), lists_it("another")], [true, false]);
 }
+
+/// `helm upgrade --reuse-values` puts the installed release's defaults in place of the new chart's.
+#[test]
+fn with_only_the_released_values_the_chart_gives_what_its_own_defaults_do() {
+    let (ns, directory) = (namespace("reuse"), tempfile::tempdir().unwrap());
+    let chart = directory.path().join("claimkeeper");
+    assert!(ns.command("cp").args(["-r", CHART]).arg(&chart).status().unwrap().success());
+    std::fs::write(chart.join("values.yaml"), include_str!("released_values.yaml")).unwrap();
+    let values = "resources.requests.cpu=1,resources.requests.memory=1Gi,resources.limits.memory=1Gi";
+    let flags =
+        ["template", "claimkeeper", chart.to_str().unwrap(), "--kube-version=1.30.0", "--set", values];
+    let (reused, own) =
+        (ns.helm(Helm::V4, &flags).expect_code(0), render(&ns, Helm::V4, values).expect_code(0));
+    assert_eq!(objects(&reused.stdout), objects(&own.stdout));
+}
