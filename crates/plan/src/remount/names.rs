@@ -202,10 +202,13 @@ fn would_start_empty(observed: &ObservedSet, pod: &Pod) -> Option<Finding> {
     let (set, undo) = (&observed.set, TemplateNames::undoing(&observed.set).unwrap_or_default());
     let name = |template: &str| format!("{template}-{}", pod.name);
     let mounted = pod.claims.iter().filter_map(|claim| template_in(claim, &set.id.name));
-    let old = mounted.filter(|it| set.template(it).is_none()).find(|it| !undo.add.contains(*it))?;
+
     let awaits_rename = |new: &str| {
         observed.members.iter().any(|it| it.claim.id.name == name(new) && it.claim.awaits_rename())
     };
+    // Each claim that waits takes over the volume of one that the pod loses.
+    let renamed = set.templates.iter().filter(|it| awaits_rename(&it.name)).count();
+    let old = mounted.filter(|it| set.template(it).is_none() && !undo.add.contains(*it)).nth(renamed)?;
     let new = set
         .templates
         .iter()

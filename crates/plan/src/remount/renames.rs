@@ -4,7 +4,9 @@
 //! volume Retain -> old claim deleted -> volume reserved -> new claim made, or woken -> bound -> own policy back
 //! ```
 
-use claimkeeper_api::model::{Claim, ObjectId, Phase, ReclaimPolicy, Role, SavedClaim, Volume, template_in};
+use claimkeeper_api::model::{
+    Claim, ObjectId, Phase, ReclaimPolicy, Retention, Role, SavedClaim, Volume, template_in,
+};
 use claimkeeper_api::{Finding, Reason, TemplateNames, keys};
 use serde_json::json;
 
@@ -223,6 +225,19 @@ impl ObservedRemount<'_> {
 
     /// The replica must not start empty unasked, so its new name stays taken or held.
     fn without_volume(&self, it: &Move, new: Option<&Claim>) -> Action {
+        // Under `whenScaled: Delete`, the volume of a replica that was scaled down is meant to go.
+        if self
+            .observed
+            .set()
+            .is_some_and(|set| set.when_scaled == Retention::Delete && !set.ordinals.contains(&it.ordinal))
+        {
+            return match new.filter(|claim| claim.awaits_rename() && !claim.terminating) {
+                Some(claim) => {
+                    steps::delete_claim("give up the name of a replica that was scaled down", claim)
+                }
+                None => self.drop_move(it, None),
+            };
+        }
         let ObjectId { namespace, name } = &self.journal.header.set;
         let message =
             format!("volume {} of claim {} is gone, or is no longer this replica's", it.volume, it.from);

@@ -244,3 +244,51 @@ fn a_command_finishes_what_a_deleted_journal_has_left_and_a_forged_one_renames_n
         assert_eq!(world.get(CLAIMS, "other-db-3")["status"]["phase"], "Bound");
     });
 }
+
+#[test]
+fn a_rename_ends_whenever_a_scale_down_deletes_the_last_replicas_volume() {
+    at_every_write(5, async |world, write| {
+        let set = db().when_scaled("Delete");
+        let operator = consenting(world, set.clone()).await;
+        let before = volumes(world, "data", 2);
+        world.waive("data-db-2", Waiver::Destruction);
+        operator.add_fault(Fault::KillAfter(write));
+        world.deploy(set.renamed("pgdata").build()).await.unwrap();
+        let is_early =
+            || world.get(SETS, "db")["spec"]["volumeClaimTemplates"][0]["metadata"]["name"] == "data";
+        world.wait_for("the kill or the new set", || operator.has_exited() || !is_early()).await;
+        let was_killed = operator.has_exited() && is_early() && !world.get(SETS, "db").is_terminating();
+        if was_killed {
+            world.scale("db", 2).await;
+            world.settle().await;
+            let _operator = world.start_operator().await;
+            world.wait_for("the new names", || mounts(world) == ["pgdata-db-0", "pgdata-db-1"]).await;
+            world.assert_clean().await;
+            assert_eq!(volumes(world, "pgdata", 2), before);
+        }
+        was_killed
+    });
+}
+
+#[test]
+fn a_set_that_a_person_creates_again_with_a_rename_and_an_addition_is_finished_by_a_command() {
+    simulate(async |world| {
+        let operator = consenting(world, db()).await;
+        let (before, wanted) =
+            (volumes(world, "data", 3), db().template("wal", "1Gi").renamed("pgdata").build());
+        world.set_running(Controller::Collector, false);
+        world.deploy(wanted.clone()).await.unwrap();
+        world.wait_for("the delete", || world.get(SETS, "db").is_terminating()).await;
+        operator.signal(Signal::Kill);
+        world.end_outages();
+        world.delete(CONFIG_MAPS, JOURNAL).await;
+        world.settle().await;
+        world.patch(SETS, "db", json!({"metadata": {"finalizers": null}})).await.unwrap();
+        world.start_operator().await;
+        world.create(wanted).await;
+        world.settle().await;
+        world.run("resume db --yes").await.expect(0, "");
+        await_templates(world, &["pgdata", "wal"]).await;
+        assert_eq!(volumes(world, "pgdata", 3), before);
+    });
+}
