@@ -38,6 +38,11 @@ pub struct Pod {
 }
 
 impl Pod {
+    /// It is Ready, and is not being deleted.
+    pub fn is_serving(&self) -> bool {
+        self.ready_since.is_some() && !self.terminating
+    }
+
     /// Ready or not, it may be serving.
     pub fn is_running(&self) -> bool {
         self.placed && self.has_started && !self.terminating

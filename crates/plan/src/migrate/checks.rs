@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{ClaimsToMove, MOVER_PORT, ObservedTransfer, Purpose, Stage, Transfer};
 use crate::dry_run::{Binding, DryRun, Freed};
-use crate::operation::{Observed, Read};
+use crate::operation::{Observed, Read, Swap};
 use crate::{EffectivePolicy, ObservedSet};
 
 /// What has to pass before a migration, or its rollback, changes anything.

@@ -3,9 +3,7 @@
 //! Both volumes are Retain from before the first claim is deleted until the pod is back. The hold also keeps the
 //! set's controller from making the claim, which it would do from a template that the volume may not fit.
 
-use claimkeeper_api::model::{
-    Claim, Moved, ObjectId, Phase, ReclaimPolicy, Restart, Role, Volume, VolumeMark,
-};
+use claimkeeper_api::model::{Claim, Moved, ObjectId, Phase, Restart, Role, Volume, VolumeMark};
 use claimkeeper_api::{Finding, Reason, keys};
 use serde_json::{Value, json};
 
@@ -191,22 +189,6 @@ impl ObservedTransfer<'_> {
         })
     }
 
-    fn set_aside(&self, volume: &Volume) -> Action {
-        let journal = self.journal;
-        let mark =
-            mark_for(volume, &journal.header.set, Role::SetAside, journal.set_aside_for.until(self.now));
-        let mut patch = set_aside(volume, VolumeMark { moved: self.moved(volume, journal.arrived), ..mark });
-        if volume.name == journal.from && journal.metadata.is_object() {
-            patch = saving(patch, Some(&journal.saved_claim()));
-        }
-        patch_volume("set it aside", volume, patch)
-    }
-
-    pub(super) fn retaining(&self, volume: &Volume) -> Value {
-        let moved = self.moved(volume, true);
-        retain(VolumeMark { moved, ..mark_for(volume, &self.journal.header.set, Role::Migrating, None) })
-    }
-
     pub(super) fn volume(&self, name: &str) -> OrAction<&Volume> {
         let gone = || {
             Finding::new(
@@ -257,33 +239,31 @@ impl Swap for ObservedTransfer<'_> {
         self.wait(message)
     }
 
-    fn keep_volume_of(&self, claim: &Claim) -> OrAction {
-        let volume = claim.volume.as_ref().and_then(|name| self.volumes.get(name));
-        let Some(volume) = volume.filter(|volume| volume.is_bound_to(&claim.version.uid)) else {
-            return Ok(());
-        };
-        if let Some(obstacle) =
-            volume.obstacle().filter(|_| self.journal.stage == Stage::Swapping && !claim.terminating)
-        {
-            return Err(self.fail(obstacle));
-        }
-        match volume.name == self.journal.from || self.journal.to.as_ref() == Some(&volume.name) {
-            true => self.retain(volume),
-            // The journal does not name it, so nothing would come back to it.
-            false
-                if volume.role() == Some(Role::SetAside)
-                    && volume.reclaim_policy == ReclaimPolicy::Retain =>
-            {
-                Ok(())
-            }
-            false => Err(self.set_aside(volume)),
-        }
+    fn volume_of(&self, claim: &Claim) -> Option<&Volume> {
+        self.volumes.get(claim.volume.as_ref()?).filter(|volume| volume.is_bound_to(&claim.version.uid))
     }
 
-    fn retain(&self, volume: &Volume) -> OrAction {
-        if volume.role() == Some(Role::Migrating) && volume.reclaim_policy == ReclaimPolicy::Retain {
-            return Ok(());
+    fn names(&self, volume: &Volume) -> bool {
+        volume.name == self.journal.from || self.journal.to.as_ref() == Some(&volume.name)
+    }
+
+    fn failing_the_swap(&self, obstacle: Finding) -> Option<Action> {
+        (self.journal.stage == Stage::Swapping).then(|| self.fail(obstacle))
+    }
+
+    fn set_aside(&self, volume: &Volume) -> Action {
+        let journal = self.journal;
+        let mark =
+            mark_for(volume, &journal.header.set, Role::SetAside, journal.set_aside_for.until(self.now));
+        let mut patch = set_aside(volume, VolumeMark { moved: self.moved(volume, journal.arrived), ..mark });
+        if volume.name == journal.from && journal.metadata.is_object() {
+            patch = saving(patch, Some(&journal.saved_claim()));
         }
-        Err(patch_volume("keep its disk whatever becomes of its claim", volume, self.retaining(volume)))
+        patch_volume("set it aside", volume, patch)
+    }
+
+    fn retaining(&self, volume: &Volume) -> Value {
+        let moved = self.moved(volume, true);
+        retain(VolumeMark { moved, ..mark_for(volume, &self.journal.header.set, Role::Migrating, None) })
     }
 }

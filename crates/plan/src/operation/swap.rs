@@ -1,7 +1,7 @@
 //! Putting another volume under a claim's name, while admission holds that name and no pod mounts it.
 
-use claimkeeper_api::keys;
-use claimkeeper_api::model::{Claim, ObjectId, Phase, Shape, Volume};
+use claimkeeper_api::model::{Claim, ObjectId, Phase, ReclaimPolicy, Role, Shape, Volume};
+use claimkeeper_api::{Finding, keys};
 use serde_json::{Value, json};
 
 use super::steps::{self, patch_volume};
@@ -25,11 +25,38 @@ pub(crate) trait Swap {
 
     fn waiting(&self, message: String) -> Action;
 
+    /// The volume that the claim is bound to, if it was read.
+    fn volume_of(&self, claim: &Claim) -> Option<&Volume>;
+
+    /// Whether the journal names the volume, and so comes back to it.
+    fn names(&self, volume: &Volume) -> bool;
+
+    /// The failure of the operation for this obstacle, unless it is already on its way back.
+    fn failing_the_swap(&self, obstacle: Finding) -> Option<Action>;
+
+    /// The patch that makes the volume Retain and marks it as the operation's.
+    fn retaining(&self, volume: &Volume) -> Value;
+
+    fn set_aside(&self, volume: &Volume) -> Action;
+
     /// Passes once the claim can go and its disk stay.
-    fn keep_volume_of(&self, claim: &Claim) -> OrAction;
+    fn keep_volume_of(&self, claim: &Claim) -> OrAction {
+        let Some(volume) = self.volume_of(claim) else { return Ok(()) };
+        let obstacle = volume.obstacle().filter(|_| !claim.terminating);
+        obstacle.and_then(|obstacle| self.failing_the_swap(obstacle)).map_or(Ok(()), Err)?;
+        if self.names(volume) {
+            return self.retain(volume);
+        }
+        if is_kept_as(volume, Role::SetAside) { Ok(()) } else { Err(self.set_aside(volume)) }
+    }
 
     /// Passes once the volume is Retain, and marked as the operation's.
-    fn retain(&self, volume: &Volume) -> OrAction;
+    fn retain(&self, volume: &Volume) -> OrAction {
+        if is_kept_as(volume, Role::Migrating) {
+            return Ok(());
+        }
+        Err(patch_volume("keep its disk whatever becomes of its claim", volume, self.retaining(volume)))
+    }
 
     fn has_made(&self, claim: &Claim) -> bool {
         claim.labels.get(keys::TRANSFER) == Some(self.label())
@@ -104,4 +131,8 @@ pub(crate) trait Swap {
             false => steps::delete_claim("free its volume, which is Retain", claim),
         })
     }
+}
+
+fn is_kept_as(volume: &Volume, role: Role) -> bool {
+    volume.role() == Some(role) && volume.reclaim_policy == ReclaimPolicy::Retain
 }

@@ -21,7 +21,7 @@ fn ready_pod(observed: &ObservedSet, ordinal: u32) -> Option<&Pod> {
         .iter()
         .any(|it| it.ordinal == ordinal && observed.troubles.contains_key(&it.claim.id.name));
     let pod = observed.pods.iter().flatten().find(|pod| observed.set.pod_ordinal(&pod.name) == Some(ordinal));
-    pod.filter(|pod| pod.ready_since.is_some() && !pod.terminating && !is_troubled)
+    pod.filter(|pod| pod.is_serving() && !is_troubled)
 }
 
 impl Peers {

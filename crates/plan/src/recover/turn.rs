@@ -10,7 +10,7 @@ use crate::operation::{
 impl ObservedRecovery<'_> {
     /// The pod of a node that is gone goes on looking Ready for a while.
     fn is_ready(&self) -> Result<bool, Read> {
-        let ready = self.pod.filter(|pod| pod.ready_since.is_some() && !pod.terminating);
+        let ready = self.pod.filter(|pod| pod.is_serving());
         let Some(node) = ready.and_then(|pod| pod.node.as_ref()) else { return Ok(false) };
         Ok(!self.observed.reads.node_is_gone.ok_or_else(|| Read::NodeIsGone(node.clone()))?)
     }

@@ -81,7 +81,7 @@ impl<'a> ObservedRemount<'a> {
     }
 
     fn is_ready(&self, ordinal: u32) -> bool {
-        self.pod(ordinal).is_some_and(|pod| pod.ready_since.is_some() && !pod.terminating)
+        self.pod(ordinal).is_some_and(|pod| pod.is_serving())
     }
 
     fn moves(&self, ordinal: u32) -> impl Iterator<Item = &Move> {

@@ -9,7 +9,7 @@ use super::observed::ObservedClaim;
 use super::{NewVolume, ObservedRestore, Restore, Scope};
 use crate::dry_run::{Binding, DryRun, Freed};
 use crate::migrate::pod_refusal;
-use crate::operation::{Observed, Read};
+use crate::operation::{Observed, Read, Swap};
 
 const AGAIN: &str = "run the command again, for a plan that has this change";
 

@@ -133,8 +133,4 @@ impl<'a> ObservedClaim<'a> {
             is_named && (is_marked || is_bound)
         })
     }
-
-    pub fn volume_of(&self, claim: &Claim) -> Option<&'a Volume> {
-        self.volume(claim.volume.as_ref()).filter(|volume| volume.is_bound_to(&claim.version.uid))
-    }
 }

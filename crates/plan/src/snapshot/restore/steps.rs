@@ -9,7 +9,7 @@ use super::swap::PROVISION;
 use super::{NewVolume, ObservedRestore, Restore, RestoreStage, Scope};
 use crate::dry_run::{Request, Resource, Verb};
 use crate::migrate::hold_probe;
-use crate::operation::{Action, CREATE_CLAIM, OrAction, Outcome, Read, steps};
+use crate::operation::{Action, CREATE_CLAIM, OrAction, Outcome, Read, Swap, steps};
 
 const STOP: &str = "take the pods off their claims";
 const GROW: &str = "give the claim the size that it had before the restore";
@@ -220,7 +220,7 @@ impl ObservedRestore<'_> {
         }
         self.grow()?;
         if self.observed.options.abandon
-            || pods.iter().flatten().filter(|pod| is_ready(pod)).count() == pods.len()
+            || pods.iter().flatten().filter(|pod| pod.is_serving()).count() == pods.len()
         {
             return Ok(journal.enter(RestoreStage::Clearing, |_| ()));
         }
@@ -264,8 +264,4 @@ impl ObservedRestore<'_> {
         });
         Ok(Outcome { success, failure, warnings: journal.warnings.clone(), set_uid: None }.into())
     }
-}
-
-pub(super) fn is_ready(pod: &Pod) -> bool {
-    pod.ready_since.is_some() && !pod.terminating
 }

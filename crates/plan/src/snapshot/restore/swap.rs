@@ -4,9 +4,7 @@
 
 use claimkeeper_api::history::{Author, History};
 use claimkeeper_api::json::{put, without_nulls};
-use claimkeeper_api::model::{
-    Claim, Moved, ObjectId, Phase, ReclaimPolicy, Role, SavedClaim, Shape, Volume, VolumeMark,
-};
+use claimkeeper_api::model::{Claim, Moved, ObjectId, Phase, Role, SavedClaim, Shape, Volume, VolumeMark};
 use claimkeeper_api::{Finding, Pairs, Reason, Size, keys};
 use serde_json::{Value, json};
 
@@ -204,31 +202,6 @@ impl<'a> ObservedClaim<'a> {
                 .then(|| journal.claims.iter().filter(|it| it.from.is_some()).count()),
         })
     }
-
-    pub fn retaining(&self, volume: &Volume) -> Value {
-        let mark = mark_for(volume, &self.journal.header.set, Role::Migrating, None);
-        let patch = retain(VolumeMark { moved: self.moved(volume), ..mark });
-        if self.part.from.as_ref() == Some(&volume.name) {
-            saving(patch, Some(&self.part.saved))
-        } else {
-            patch
-        }
-    }
-
-    fn set_aside(&self, volume: &Volume) -> Action {
-        let journal = self.journal;
-        let mark = mark_for(
-            volume,
-            &journal.header.set,
-            Role::SetAside,
-            journal.set_aside_for.until(self.observed.now),
-        );
-        patch_volume(
-            "set it aside",
-            volume,
-            set_aside(volume, VolumeMark { moved: self.moved(volume), ..mark }),
-        )
-    }
 }
 
 impl Swap for ObservedClaim<'_> {
@@ -252,30 +225,40 @@ impl Swap for ObservedClaim<'_> {
         Action::wait(self.journal.says(message))
     }
 
-    fn keep_volume_of(&self, claim: &Claim) -> OrAction {
-        let Some(volume) = self.volume_of(claim) else { return Ok(()) };
-        if let Some(obstacle) =
-            volume.obstacle().filter(|_| self.journal.stage == RestoreStage::Swapping && !claim.terminating)
-        {
-            return Err(self.journal.fail(obstacle));
-        }
-        match self.own_volumes().any(|own| own.name == volume.name) {
-            true => self.retain(volume),
-            // The journal does not name it, so nothing would come back to it.
-            false
-                if volume.role() == Some(Role::SetAside)
-                    && volume.reclaim_policy == ReclaimPolicy::Retain =>
-            {
-                Ok(())
-            }
-            false => Err(self.set_aside(volume)),
-        }
+    fn volume_of(&self, claim: &Claim) -> Option<&Volume> {
+        self.volume(claim.volume.as_ref()).filter(|volume| volume.is_bound_to(&claim.version.uid))
     }
 
-    fn retain(&self, volume: &Volume) -> OrAction {
-        if volume.role() == Some(Role::Migrating) && volume.reclaim_policy == ReclaimPolicy::Retain {
-            return Ok(());
+    fn names(&self, volume: &Volume) -> bool {
+        self.own_volumes().any(|own| own.name == volume.name)
+    }
+
+    fn failing_the_swap(&self, obstacle: Finding) -> Option<Action> {
+        (self.journal.stage == RestoreStage::Swapping).then(|| self.journal.fail(obstacle))
+    }
+
+    fn set_aside(&self, volume: &Volume) -> Action {
+        let journal = self.journal;
+        let mark = mark_for(
+            volume,
+            &journal.header.set,
+            Role::SetAside,
+            journal.set_aside_for.until(self.observed.now),
+        );
+        patch_volume(
+            "set it aside",
+            volume,
+            set_aside(volume, VolumeMark { moved: self.moved(volume), ..mark }),
+        )
+    }
+
+    fn retaining(&self, volume: &Volume) -> Value {
+        let mark = mark_for(volume, &self.journal.header.set, Role::Migrating, None);
+        let patch = retain(VolumeMark { moved: self.moved(volume), ..mark });
+        if self.part.from.as_ref() == Some(&volume.name) {
+            saving(patch, Some(&self.part.saved))
+        } else {
+            patch
         }
-        Err(patch_volume("keep its disk whatever becomes of its claim", volume, self.retaining(volume)))
     }
 }

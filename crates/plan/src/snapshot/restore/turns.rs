@@ -6,7 +6,6 @@ use claimkeeper_api::disruption::HookPoint;
 use claimkeeper_api::model::Pod;
 use claimkeeper_api::{Finding, State};
 
-use super::steps::is_ready;
 use super::{NewVolume, ObservedRestore, RestoreStage, Scope};
 use crate::dry_run::Request;
 use crate::operation::{
@@ -31,7 +30,7 @@ impl<'a> ObservedRestore<'a> {
     /// Of a standalone claim's pods, one that is Ready comes first.
     pub(super) fn pod(&self, ordinal: u32) -> Option<&'a Pod> {
         match self.journal.scope {
-            Scope::Standalone => self.users().into_iter().min_by_key(|pod| !is_ready(pod)),
+            Scope::Standalone => self.users().into_iter().min_by_key(|pod| !pod.is_serving()),
             Scope::Set | Scope::Replica => {
                 let name = format!("{}-{ordinal}", self.journal.header.set.name);
                 self.pods.iter().find(|pod| pod.name == name)
@@ -158,7 +157,7 @@ impl<'a> ObservedRestore<'a> {
                 it.header.owe_hook(rules.disruption.hooks.at(HookPoint::AfterStart));
             }));
         };
-        let verdict = self.turn(ordinal)?.after_start(self.pod(ordinal).is_some_and(is_ready))?;
+        let verdict = self.turn(ordinal)?.after_start(self.pod(ordinal).is_some_and(Pod::is_serving))?;
         Err(journal.enter(journal.stage, |it| {
             (it.turn, it.failure) = (None, with_after_start(it.failure.take(), verdict));
             it.header.forget_hooks();
