@@ -123,11 +123,6 @@ const OWNERSHIP: [&str; 13] = [
     "meta.helm.sh/release-namespace",
 ];
 
-/// The label selector for the namespaces of a shard, or for those of none.
-pub fn shard_selector(shard: Option<&str>) -> String {
-    shard.map_or_else(|| format!("!{SHARD}"), |shard| format!("{SHARD}={shard}"))
-}
-
 /// Whether a label or annotation may be copied to an existing claim.
 pub fn is_copyable(key: &str) -> bool {
     is_users(key) && !marks_ownership(key)

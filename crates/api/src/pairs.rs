@@ -58,17 +58,20 @@ impl Pairs {
 /// The last value given for a key wins.
 impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Pairs {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let given: Vec<_> = pairs.into_iter().collect();
-        let sorted: BTreeMap<_, _> =
-            given.iter().map(|(key, value)| (key.as_ref(), value.as_ref())).collect();
-        let mut text = String::with_capacity(sorted.iter().map(|(key, value)| key.len() + value.len()).sum());
+        let mut sorted: Vec<_> = pairs.into_iter().collect();
+        sorted.reverse();
+        sorted.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
+        sorted.dedup_by(|a, b| a.0.as_ref() == b.0.as_ref());
+        let length = sorted.iter().map(|(key, value)| key.as_ref().len() + value.as_ref().len()).sum();
+        let mut text = String::with_capacity(length);
         let mut append = |part: &str| {
             // No object or manifest that is read comes near 4 GiB.
             let start = u32::try_from(text.len()).unwrap_or(u32::MAX);
             text.push_str(part);
             start
         };
-        let starts = sorted.iter().map(|(key, value)| [append(key), append(value)]).collect();
+        let starts =
+            sorted.iter().map(|(key, value)| [append(key.as_ref()), append(value.as_ref())]).collect();
         Self { text: text.into(), starts }
     }
 }

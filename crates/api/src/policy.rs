@@ -4,6 +4,8 @@ mod status;
 
 use std::fmt;
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
@@ -12,7 +14,7 @@ pub use self::status::{Condition, OperatorStatus, Status};
 use crate::autoscale::{Autoscale, Percent};
 use crate::disruption::Disruption;
 use crate::model::{Claim, ObjectId, Set, Version, Wire};
-use crate::snapshots::Snapshots;
+use crate::snapshots::{Schedule, Snapshots};
 use crate::{Pairs, Selector, Size, Span, TemplateNames};
 
 pub const CRD: &str = include_str!("../../../charts/claimkeeper/files/volumepolicy.yaml");
@@ -30,6 +32,8 @@ pub struct Policy {
     pub created: Timestamp,
     /// A spec that cannot be read selects nothing, and must not make the other policies unreadable.
     pub spec: Result<Spec, String>,
+    /// That of its snapshots, if it has one that can be used. It is parsed only once, because that is slow.
+    pub schedule: Option<Arc<Schedule>>,
     pub status: Status,
 }
 
@@ -386,12 +390,14 @@ impl Spec {
 
 impl From<Wire> for Policy {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let spec = Spec::deserialize(spec).map_err(|error| error.to_string());
         Self {
             id: metadata.id(),
             version: metadata.version(),
             generation: metadata.generation,
             created: metadata.creation_timestamp.unwrap_or_default(),
-            spec: Spec::deserialize(spec).map_err(|error| error.to_string()),
+            schedule: spec.as_ref().ok().and_then(|spec| spec.snapshots.schedule().ok()?).map(Arc::new),
+            spec,
             status: Status::deserialize(status).unwrap_or_default(),
         }
     }

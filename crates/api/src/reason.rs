@@ -258,6 +258,12 @@ impl PartialEq for Finding {
     }
 }
 
+impl std::hash::Hash for Finding {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        (self.reason, &self.message, &self.next).hash(hasher);
+    }
+}
+
 impl Finding {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), next: None, since: None, until: None }

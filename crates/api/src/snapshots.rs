@@ -39,6 +39,7 @@ pub struct Limits {
     pub age: Option<Span>,
 }
 
+#[derive(Debug, PartialEq)]
 pub struct Schedule {
     cron: Cron,
     zone: TimeZone,

@@ -65,6 +65,43 @@ struct Point {
     used: [u64; 2],
 }
 
+/// A [`Reading`] in a third of the memory, for the operator, which holds one for every managed claim.
+#[derive(Default)]
+pub struct PackedReading(Box<[u8]>);
+
+/// A reading's fields in their order. Times are in nanoseconds, since as text they are long and slow to read.
+type ReadingFields<'a> =
+    (Option<(i128, u64, Gauge, Gauge)>, Option<&'a str>, u8, [u64; 2], Vec<(i128, [u64; 2])>);
+
+impl PackedReading {
+    pub fn pack(Reading { latest, trouble, failures, most_free, points }: &Reading) -> Self {
+        let latest = latest
+            .map(|Sample { at, capacity, bytes, inodes }| (at.as_nanosecond(), capacity, bytes, inodes));
+        let points = points.iter().map(|Point { at, used }| (at.as_nanosecond(), *used)).collect();
+        let fields: ReadingFields = (latest, trouble.as_deref(), *failures, *most_free, points);
+        // Copied, so that the spare part of the buffer does not stay behind as a gap in the heap.
+        Self(postcard::to_stdvec(&fields).unwrap_or_default().as_slice().into())
+    }
+
+    pub fn unpack(&self) -> Reading {
+        let (latest, trouble, failures, most_free, points): ReadingFields =
+            postcard::from_bytes(&self.0).unwrap_or_default();
+        let time = |nanosecond| Timestamp::from_nanosecond(nanosecond).unwrap_or_default();
+        Reading {
+            latest: latest.map(|(at, capacity, bytes, inodes)| Sample {
+                at: time(at),
+                capacity,
+                bytes,
+                inodes,
+            }),
+            trouble: trouble.map(Box::from),
+            failures,
+            most_free,
+            points: points.into_iter().map(|(at, used)| Point { at: time(at), used }).collect(),
+        }
+    }
+}
+
 impl Gauge {
     pub fn total(self) -> u64 {
         self.used.saturating_add(self.free)
@@ -152,5 +189,26 @@ impl Reading {
     pub fn gap(&self) -> Duration {
         let [.., before, last] = &*self.points else { return Duration::ZERO };
         last.at.duration_since(before.at).unsigned_abs()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_packed_reading_comes_back_the_same() {
+        let mut reading = Reading::default();
+        assert_eq!(PackedReading::default().unpack(), reading);
+        for step in 1..5_u8 {
+            let (at, gauge) =
+                (Timestamp::new(step.into(), 7).unwrap(), Gauge { used: step.into(), free: u64::MAX });
+            for tried in
+                [Ok(Sample { at, capacity: 9, bytes: gauge, inodes: gauge }), Err("no answer".to_owned())]
+            {
+                reading.take(tried);
+                assert_eq!(PackedReading::pack(&reading).unpack(), reading);
+            }
+        }
     }
 }

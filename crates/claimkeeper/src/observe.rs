@@ -29,7 +29,7 @@ pub fn chosen(
     let sets = survey.sets().filter(|set| is_shown(set)).filter_map(|set| survey.observed_set(&set.id));
     let claims = (survey.standalone_claims(journals))
         .filter(|claim| choice.set().is_none() && choice.claim().is_none_or(|name| name == claim.id.name))
-        .filter_map(|claim| survey.observed_claim(claim))
+        .filter_map(|claim| survey.observed_claim(&claim))
         .filter(|observed| choice.picks_set(&observed.set));
     let mut all: Vec<_> = sets.chain(claims).collect();
     all.sort_by(|a, b| a.set.id.namespace.cmp(&b.set.id.namespace));

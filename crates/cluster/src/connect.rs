@@ -7,6 +7,7 @@ use http::header::{HeaderValue, USER_AGENT};
 use kube::Config;
 use kube::client::AuthError;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use rustls::crypto::{CryptoProvider, ring};
 
 use crate::Cluster;
 use crate::error::chain;
@@ -50,8 +51,21 @@ fn cause(error: &kube::Error, config: &Config) -> String {
     }
 }
 
+/// Every connection to a kubelet exchanges keys, even a resumed one. By default rustls prefers P-384 for that, which
+/// takes more processor time than the rest of a sample.
+#[expect(
+    deprecated,
+    reason = "the Kubernetes client uses ring too, and a second provider would double that code"
+)]
+fn prefer_x25519() {
+    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
+    // This fails only if the process has chosen already.
+    let _ = CryptoProvider { kx_groups, ..ring::default_provider() }.install_default();
+}
+
 impl Connection {
     pub async fn connect(&self) -> Result<Cluster, ConnectError> {
+        prefer_x25519();
         let mut config = match self.kubeconfig()? {
             Some(kubeconfig) => {
                 let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };

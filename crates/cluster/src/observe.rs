@@ -56,8 +56,7 @@ impl Cluster {
                 reads.named_claims = Some(self.whole_claims(namespace, names).await?);
             }
             Read::LostClaims => {
-                let claims =
-                    reads.claims.iter().flatten().map(|it| (it.id.name.clone(), it.clone().into())).collect();
+                let claims = reads.claims.iter().flatten().map(|it| it.clone().into()).collect();
                 let mut observed =
                     [Inventory { claims, ..Inventory::default() }.observed_set(&set.into(), None)];
                 self.examine(&mut observed, &options.node_keys).await?;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use claimkeeper_api::Pairs;
 use claimkeeper_api::migration::Migration;
 use claimkeeper_api::model::{
-    Claim, LimitRange, ObjectId, Pod, Quota, ResizeStage, Set, StorageClass, WithMeta, claim_of_lock,
-    template_in,
+    Claim, LimitRange, ObjectId, PackedClaim, Pod, Quota, ResizeStage, Set, StorageClass, WithMeta,
+    claim_of_lock, template_in,
 };
 use claimkeeper_api::policy::Policy;
 use claimkeeper_plan::autoscale::OtherTools;
@@ -35,8 +35,9 @@ impl Survey {
     pub fn observed_set(&self, id: &ObjectId) -> Option<ObservedSet> {
         let inventory = self.namespaces.get(&id.namespace)?;
         if let Some(name) = claim_of_lock(&id.name) {
-            return self
-                .observed_claim(inventory.claims.get(name).filter(|claim| inventory.is_standalone(claim))?);
+            return self.observed_claim(
+                &*inventory.claims.get(name).filter(|claim| inventory.is_standalone(claim))?,
+            );
         }
         let observed = inventory.observed_set(inventory.sets.get(&id.name)?, self.classes.clone());
         Some(ObservedSet { now: clock::now(), ..observed })
@@ -72,7 +73,7 @@ impl Survey {
     pub fn standalone_claims<'a, T>(
         &'a self,
         open: &'a BTreeMap<ObjectId, T>,
-    ) -> impl Iterator<Item = &'a Arc<Claim>> {
+    ) -> impl Iterator<Item = Arc<Claim>> {
         self.namespaces.iter().flat_map(move |(namespace, inventory)| {
             let open = open
                 .range(ObjectId::new(namespace, "")..)
@@ -93,14 +94,14 @@ impl Survey {
         })
     }
 
-    pub fn claim(&self, id: &ObjectId) -> Option<&Arc<Claim>> {
+    pub fn claim(&self, id: &ObjectId) -> Option<Arc<Claim>> {
         self.namespaces.get(&id.namespace)?.claims.get(&id.name)
     }
 
     pub fn set_with(&self, claim: &ObjectId) -> Option<&Arc<Set>> {
         let inventory = self.namespaces.get(&claim.namespace)?;
-        let (name, claim) = inventory.claims.get_key_value(&claim.name)?;
-        inventory.sets_naming(name).find(|set| set.has_claim(claim))
+        let claim = inventory.claims.packed(&claim.name)?;
+        inventory.sets_naming(claim.name()).find(|set| set.has_claim(&claim.unpack()))
     }
 
     /// What the operator follows for a set or a standalone claim, be that only the annotations of another autoscaler.
@@ -108,7 +109,7 @@ impl Survey {
         let inventory = self.namespaces.get(&set.id.namespace)?;
         match set.standalone {
             true => {
-                Some(inventory.managed_alone(inventory.claims.get(&set.id.name)?, self.classes.as_ref())?.1)
+                Some(inventory.managed_alone(&*inventory.claims.get(&set.id.name)?, self.classes.as_ref())?.1)
             }
             false => inventory.effective_policy(set).or_else(|| inventory.by_annotations(set)),
         }
@@ -137,7 +138,7 @@ impl Cluster {
             survey.inventory(&set.id).sets.insert(set.id.name.clone(), Arc::new(set));
         }
         for claim in claims {
-            survey.inventory(&claim.id).claims.insert(claim.id.name.clone(), Arc::new(claim));
+            survey.inventory(&claim.id).claims.insert(PackedClaim::whole(Arc::new(claim)));
         }
         for inventory in survey.namespaces.values_mut() {
             inventory.quotas = quotas.as_ref().map(|_| Vec::new());

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use claimkeeper_api::model::{Claim, Meta, Node, ObjectId, Set, Volume, VolumeSnapshot};
 use futures::{Stream, StreamExt};
+use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DynamicResourceScope;
 use kube::runtime::utils::Backoff;
@@ -17,11 +18,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use crate::client::Call;
 use crate::error::chain;
 use crate::{Cluster, Kind, Query};
 
-/// Smaller than a command's pages, since a page is most of the operator's peak memory.
-const PAGE_SIZE: u32 = 250;
+/// Smaller than a command's pages, since a page is much of the operator's peak memory.
+const SMALLEST_PAGE: u32 = 250;
+const LARGEST_PAGE: u32 = 2000;
+/// For each page the API server counts all the objects that remain, so many pages would cost it the square of their number.
+const MOST_PAGES: u32 = 50;
 
 pub enum WatchEvent<T> {
     Put(ObjectId, T),
@@ -168,12 +173,40 @@ impl Cluster {
         kind: Kind,
         query: &Query,
     ) -> impl Stream<Item = WatchEvent<T>> + Send + use<T> {
+        let (cluster, query) = (self.clone(), query.clone());
+        futures::stream::once(async move {
+            let page_size = cluster.page_size(kind, &query).await;
+            cluster.watch_in_pages(kind, &query, page_size)
+        })
+        .flatten()
+    }
+
+    async fn page_size(&self, kind: Kind, query: &Query) -> u32 {
+        if ![Kind::CLAIMS, Kind::VOLUMES].contains(&kind) {
+            return SMALLEST_PAGE;
+        }
+        let url = kind.url(&query.namespace, "") + "?limit=1";
+        // The watch itself reports any failure.
+        let first: Value = self
+            .read(&Call::new(format!("count {}", kind.plural), Method::GET, url, None))
+            .await
+            .unwrap_or_default();
+        let count = u32::deserialize(&first["metadata"]["remainingItemCount"]).unwrap_or_default();
+        (count / MOST_PAGES).clamp(SMALLEST_PAGE, LARGEST_PAGE)
+    }
+
+    fn watch_in_pages<T: Identified>(
+        &self,
+        kind: Kind,
+        query: &Query,
+        page_size: u32,
+    ) -> impl Stream<Item = WatchEvent<T>> + Send + use<T> {
         let api = Api::<Watched<T>>::namespaced_with(self.client.clone(), &query.namespace, &kind);
         let given = |selector: &String| Some(selector.clone()).filter(|selector| !selector.is_empty());
         let config = watcher::Config {
             label_selector: given(&query.labels),
             field_selector: given(&query.fields),
-            page_size: Some(PAGE_SIZE),
+            page_size: Some(page_size),
             ..Default::default()
         };
         let mut listed = ListedNames::default();

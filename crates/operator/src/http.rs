@@ -1,13 +1,18 @@
 //! Health, readiness, metrics, and usage for the command line.
 
+use std::convert::Infallible;
+use std::iter::once;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{RawQuery, State};
 use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
-use claimkeeper_api::usage::{Readings, SourceCheck};
+use claimkeeper_api::usage::SourceCheck;
+use futures::StreamExt;
 
 use crate::state::{Operator, Phase};
 use crate::{Error, metrics};
@@ -16,7 +21,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 pub async fn serve(operator: Arc<Operator>, address: SocketAddr) -> Result<(), Error> {
     let metrics = async |State(operator): State<Arc<Operator>>| {
-        ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics::render(&operator))
+        ([(header::CONTENT_TYPE, OPEN_METRICS)], in_pieces(metrics::render(operator)))
     };
     let routes = Router::new()
         .route("/healthz", get("ok\n"))
@@ -31,13 +36,32 @@ pub async fn serve(operator: Arc<Operator>, address: SocketAddr) -> Result<(), E
 async fn usage(
     State(operator): State<Arc<Operator>>,
     RawQuery(query): RawQuery,
-) -> Result<Json<Readings>, (StatusCode, &'static str)> {
-    // A namespace's name has nothing that is escaped.
-    let namespace = query.as_deref().and_then(|query| query.strip_prefix("namespace=")).unwrap_or_default();
-    match operator.phase().leading {
-        true => Ok(Json(operator.usage.lock().within(namespace))),
-        false => Err((StatusCode::SERVICE_UNAVAILABLE, "this replica does not lead\n")),
+) -> Result<impl IntoResponse, (StatusCode, &'static str)> {
+    if !operator.phase().leading {
+        return Err((StatusCode::SERVICE_UNAVAILABLE, "this replica does not lead\n"));
     }
+    // A namespace's name has nothing that is escaped.
+    let namespaces: Vec<_> = match query.as_deref().and_then(|query| query.strip_prefix("namespace=")) {
+        None | Some("") => operator.index.read().owned.keys().cloned().collect(),
+        Some(namespace) => vec![namespace.to_owned()],
+    };
+    // One JSON object of `Readings`, joined from the members of each namespace's.
+    let members = namespaces.into_iter().filter_map(move |namespace| {
+        let object = serde_json::to_string(&operator.usage.lock().within(&namespace)).ok()?;
+        Some(object.strip_prefix('{')?.strip_suffix('}')?.to_owned()).filter(|members| !members.is_empty())
+    });
+    let members = members.enumerate().map(|(number, it)| if number == 0 { it } else { format!(",{it}") });
+    let object = once("{".to_owned()).chain(members).chain(once("}".to_owned()));
+    Ok(([(header::CONTENT_TYPE, "application/json")], in_pieces(object)))
+}
+
+/// Each piece is made only when the one before it is on its way. In a large cluster the whole text would take tens of
+/// megabytes, and making it at once would hold up other work.
+fn in_pieces(pieces: impl Iterator<Item = String> + Send + 'static) -> Body {
+    Body::from_stream(futures::stream::iter(pieces).then(async |piece| {
+        tokio::task::consume_budget().await;
+        Ok::<_, Infallible>(piece)
+    }))
 }
 
 async fn check_source(State(operator): State<Arc<Operator>>) -> Json<SourceCheck> {

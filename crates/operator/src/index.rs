@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use claimkeeper_api::Pairs;
 use claimkeeper_api::model::{
-    Claim, ObjectId, Phase, Role, Set, Volume, VolumeSnapshot, lock_of_claim, template_in,
+    Claim, ObjectId, PackedClaim, Phase, Role, Set, Volume, VolumeSnapshot, lock_of_claim, template_in,
 };
 use claimkeeper_api::policy::Policy;
 use claimkeeper_cluster::clock;
@@ -23,13 +23,17 @@ pub struct Index {
     namespaces: BTreeMap<String, Inventory>,
     /// The namespaces of this shard, with their UIDs.
     pub owned: BTreeMap<String, String>,
+    /// The namespaces of other shards, whose objects are not held.
+    pub foreign: BTreeSet<String>,
+    /// The namespaces that were another shard's, while their objects are being listed.
+    pub loading: BTreeSet<String>,
     /// Their labels, by which ClusterVolumePolicies select them.
     pub namespace_labels: BTreeMap<String, Pairs>,
     /// By name. Each is also in the inventory of every namespace that it selects, there with a status that may be old.
     pub cluster_policies: BTreeMap<String, Arc<Policy>>,
     pub other_tools: OtherTools,
     /// The claim templates that records on claims have named, by set, which may no longer exist.
-    pub recorded: BTreeMap<ObjectId, BTreeSet<String>>,
+    pub recorded: BTreeMap<ObjectId, Vec<String>>,
     /// Sets that were deleted before their claims could be recorded.
     pub departed: BTreeMap<ObjectId, Departed>,
     pub classes: Classes,
@@ -99,6 +103,23 @@ impl Index {
             .filter(|_| !is_swapped && !self.is_under_a_journal(&claim.id))
     }
 
+    /// Whether the claim may be looked after by itself, as far as its name shows.
+    pub fn may_be_alone(&self, namespace: &str, claim: &str) -> bool {
+        self.other_tools.any() || self.inventory(namespace).sets_naming(claim).next().is_none()
+    }
+
+    pub fn maybe_alone<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a PackedClaim> {
+        self.inventory(namespace)
+            .claims
+            .all_packed()
+            .filter(|claim| self.may_be_alone(namespace, claim.name()))
+    }
+
+    /// By namespace.
+    pub fn inventories(&self) -> impl Iterator<Item = (&String, &Inventory)> {
+        self.namespaces.iter()
+    }
+
     pub fn is_under_a_journal(&self, claim: &ObjectId) -> bool {
         self.sets_with_journals(&claim.namespace).any(|set| template_in(&claim.name, &set.name).is_some())
     }
@@ -149,11 +170,7 @@ impl Index {
         let known = inventory.sets.get(&set.name).or(self.departed.get(set).map(|departed| &departed.set));
         let templates = known.into_iter().flat_map(|set| &set.templates).map(|template| &template.name);
         let templates: BTreeSet<_> = templates.chain(self.recorded.get(set).into_iter().flatten()).collect();
-        templates
-            .into_iter()
-            .flat_map(|template| inventory.claims_named(template, &set.name))
-            .cloned()
-            .collect()
+        templates.into_iter().flat_map(|template| inventory.claims_named(template, &set.name)).collect()
     }
 
     /// The volumes whose mark names this namespace.
@@ -231,11 +248,11 @@ impl Index {
 
     /// The claims in any namespace that name one of these volumes.
     pub fn claims_naming(&self, volumes: &[&Volume]) -> Vec<Claim> {
-        let names: BTreeSet<_> = volumes.iter().map(|volume| &volume.name).collect();
-        let claims = self.namespaces.values().flat_map(|inventory| inventory.claims.values());
+        let names: BTreeSet<_> = volumes.iter().map(|volume| volume.name.as_str()).collect();
+        let claims = self.namespaces.values().flat_map(|inventory| inventory.claims.all_packed());
         claims
-            .filter(|claim| claim.volume.as_ref().is_some_and(|name| names.contains(name)))
-            .map(|claim| (**claim).clone())
+            .filter(|claim| claim.volume().is_some_and(|name| names.contains(name)))
+            .map(|claim| Arc::unwrap_or_clone(claim.unpack()))
             .collect()
     }
 
@@ -243,13 +260,18 @@ impl Index {
     pub fn has_more_lost_than(&self, limit: usize) -> bool {
         let inventories = self.owned.keys().map(|namespace| self.inventory(namespace));
         let mut lost = inventories.flat_map(|inventory| {
-            let is_lost = |claim: &&Arc<Claim>| {
+            let may_be_lost = |claim: &&PackedClaim| {
+                claim.unbound().is_some()
+                    || claim.volume().is_some_and(|name| self.volumes.contains_key(name))
+            };
+            let is_lost = |claim: &Arc<Claim>| {
                 claim.phase == Phase::Lost || self.diagnose_cached(claim).is_some_and(|t| t.is_loss())
             };
-            let is_managed = move |claim: &&Arc<Claim>| {
+            let is_managed = move |claim: &Arc<Claim>| {
                 inventory.sets_naming(&claim.id.name).any(|set| inventory.effective_policy(set).is_some())
             };
-            inventory.claims.values().filter(is_lost).filter(is_managed)
+            let claims = inventory.claims.all_packed().filter(may_be_lost).map(PackedClaim::unpack);
+            claims.filter(is_lost).filter(is_managed)
         });
         lost.nth(limit).is_some()
     }
@@ -257,9 +279,9 @@ impl Index {
     /// Takes in our own write before the watch shows it, so that it is not planned and sent again.
     pub fn advance_claim(&mut self, patched_version: &str, claim: &Arc<Claim>) {
         self.edit(&claim.id.namespace, |inventory| {
-            let cached = inventory.claims.get_mut(&claim.id.name);
-            if let Some(cached) = cached.filter(|cached| cached.version.resource_version == patched_version) {
-                *cached = claim.clone();
+            let cached = inventory.claims.get(&claim.id.name);
+            if cached.is_some_and(|cached| cached.version.resource_version == patched_version) {
+                inventory.claims.insert(PackedClaim::pack(claim.clone()));
             }
         });
     }

@@ -16,6 +16,7 @@ mod metrics;
 mod pod_deletion_watch;
 mod queue;
 mod reconcile;
+mod reports;
 mod state;
 mod usage;
 mod workers;

@@ -15,7 +15,8 @@ use crate::Config;
 use crate::index::Index;
 use crate::metrics::Metrics;
 use crate::queue::Queue;
-use crate::reconcile::{Memory, Report, SnapshotMemory, Turns};
+use crate::reconcile::{Memory, SnapshotMemory, Turns};
+use crate::reports::Reports;
 use crate::usage::{Ledger, Source};
 
 /// Beyond this many unsent events, further ones are only logged.
@@ -26,14 +27,13 @@ pub struct Operator {
     pub config: Config,
     pub index: RwLock<Index>,
     pub queue: Queue,
-    /// How each managed set and standalone claim stood at its last reconcile.
-    pub reports: Mutex<BTreeMap<Subject, Report>>,
+    pub reports: Mutex<Reports>,
     /// Only those with unfinished work have one.
     pub memories: Mutex<BTreeMap<Subject, Memory>>,
     /// When each of the rewrites that are under way was opened.
     pub rewrites: Mutex<BTreeMap<ObjectId, Instant>>,
     pub turns: Mutex<Turns>,
-    /// By the name that a journal goes by. Only those with a schedule, an open journal or a failure have one.
+    /// By the name that a journal goes by. Only those with an open journal, a scheduled run or a failure have one.
     pub snapshots: Mutex<BTreeMap<ObjectId, SnapshotMemory>>,
     /// By set: what was last said of each claim that it has left behind.
     pub leftovers: Mutex<BTreeMap<ObjectId, BTreeMap<String, Finding>>>,

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::leader::Elector;
-use crate::queue::Key;
+use crate::queue::{Key, Retry};
 use crate::state::Operator;
 use crate::{Error, feed, reconcile};
 
@@ -64,7 +64,7 @@ async fn lead(operator: &Arc<Operator>, mut elector: Option<&mut Elector>) -> Er
         workers.shutdown().await;
         operator.set_phase(|phase| phase.leading = false);
         operator.queue.reset(false);
-        operator.reports.lock().clear();
+        *operator.reports.lock() = Default::default();
         operator.memories.lock().clear();
         operator.leftovers.lock().clear();
         operator.snapshots.lock().clear();
@@ -74,10 +74,14 @@ async fn lead(operator: &Arc<Operator>, mut elector: Option<&mut Elector>) -> Er
 
 async fn work(operator: Arc<Operator>) {
     loop {
-        let key = operator.queue.next().await;
+        let (key, cause) = operator.queue.next().await;
         let retry = match &key {
-            Key::Set(id) => reconcile::set(&operator, id).await,
-            Key::Claim(id) => reconcile::claim(&operator, id).await,
+            Key::Set(id) => reconcile::set(&operator, id, cause).await,
+            Key::Claim(id) => reconcile::claim(&operator, id, cause).await,
+            Key::Schedules(namespace) => {
+                feed::wake_sets_and_claims(&operator, &operator.index.read(), namespace);
+                Retry::No
+            }
             Key::Pools(namespace) => reconcile::pools(&operator, namespace).await,
             Key::Volume(name) => reconcile::volume(&operator, name).await,
             Key::Policy(id) => reconcile::policy(&operator, id).await,

@@ -4,22 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use claimkeeper_api::migration::Migration;
-use claimkeeper_api::model::{Claim, LimitRange, Quota, Set, template_in};
+use claimkeeper_api::model::{Claim, LimitRange, PackedClaim, Quota, Set, template_in};
 use claimkeeper_api::policy::{ClaimRule, Policy};
 
 use crate::autoscale::OtherTools;
-use crate::{Classes, EffectivePolicy, Member, ObservedSet};
+use crate::{Claims, Classes, EffectivePolicy, Member, ObservedSet};
 
 /// The names of the claims that have each value of each label that a `levelBy` names. It is made on first use.
 /// Whoever then changes the policies, or the claims' names or labels, replaces it.
 #[derive(Clone, Debug, Default)]
-pub struct LevelIndex(OnceLock<BTreeMap<(String, String), Vec<String>>>);
+pub struct LevelIndex(OnceLock<BTreeMap<(String, String), Names>>);
+
+type Names = Vec<Box<str>>;
 
 /// The objects of one namespace, by name.
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
     pub sets: BTreeMap<String, Arc<Set>>,
-    pub claims: BTreeMap<String, Arc<Claim>>,
+    pub claims: Claims,
     /// By [`Policy::key`], with the ClusterVolumePolicies that select the namespace.
     pub policies: BTreeMap<String, Arc<Policy>>,
     pub migrations: BTreeMap<String, Arc<Migration>>,
@@ -122,9 +124,12 @@ impl Inventory {
         let index = self.level_index.0.get_or_init(|| {
             let mut index = BTreeMap::<_, Vec<_>>::new();
             for label in labels().collect::<BTreeSet<_>>() {
-                for (name, claim) in &self.claims {
+                for claim in self.claims.values() {
                     let Some(value) = claim.labels.get(label) else { continue };
-                    index.entry((label.clone(), value.to_owned())).or_default().push(name.clone());
+                    index
+                        .entry((label.clone(), value.to_owned()))
+                        .or_default()
+                        .push(claim.id.name.as_str().into());
                 }
             }
             index
@@ -133,13 +138,13 @@ impl Inventory {
             let rule = self.rule_of(claim)?;
             let label = rule.level_by.as_ref()?;
             let named = index.get(&(label.clone(), claim.labels.get(label)?.to_owned()))?;
-            let others = named.iter().filter_map(|name| self.claims.get(name));
+            let others = named.iter().filter_map(|name| self.claims.packed(name));
             let peers = others
-                .filter(|other| {
-                    other.request != claim.request && other.capacity.is_some() && !other.terminating
-                })
+                .filter(|other| other.request() != claim.request)
+                .map(PackedClaim::unpack)
+                .filter(|other| other.capacity.is_some() && !other.terminating)
                 .filter(|other| self.rule_of(other).is_some_and(|theirs| std::ptr::eq(theirs, rule)));
-            Some((claim.id.name.clone(), peers.cloned().collect()))
+            Some((claim.id.name.clone(), peers.collect()))
         };
         members.iter().filter_map(of).collect()
     }
@@ -162,24 +167,14 @@ impl Inventory {
     }
 
     /// The claims that a set of this name would have for this template.
-    pub fn claims_named<'a>(
-        &'a self,
-        template: &'a str,
-        set: &'a str,
-    ) -> impl Iterator<Item = &'a Arc<Claim>> {
-        // ':' follows '9', so this range holds the names that go on with a digit.
-        let near = self.claims.range(format!("{template}-{set}-0")..format!("{template}-{set}-:"));
-        near.filter(move |(name, _)| template_in(name, set) == Some(template)).map(|(_, claim)| claim)
+    pub fn claims_named<'a>(&'a self, template: &'a str, set: &'a str) -> impl Iterator<Item = Arc<Claim>> {
+        let near = self.claims.numbered(&format!("{template}-{set}-"));
+        near.filter(move |claim| template_in(claim.name(), set) == Some(template)).map(PackedClaim::unpack)
     }
 
     fn members(&self, set: &Set) -> Vec<Member> {
         if set.standalone {
-            let member = |claim: &Arc<Claim>| Member {
-                claim: claim.clone(),
-                template: String::new(),
-                ordinal: 0,
-                shared_with: None,
-            };
+            let member = |claim| Member { claim, template: String::new(), ordinal: 0, shared_with: None };
             return self.claims.get(&set.id.name).map(member).into_iter().collect();
         }
         let mut members = Vec::new();

@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod autoscale;
 mod claim;
+mod claims;
 mod driver_event;
 pub mod dry_run;
 mod effective_policy;
@@ -29,6 +30,7 @@ mod volume_users;
 pub mod warnings;
 
 pub use claim::{ClaimChange, ClaimPlan, Denial, grow_command, grow_with_template};
+pub use claims::Claims;
 pub use driver_event::{Call, DriverEvent};
 pub use effective_policy::{EffectivePolicy, advise};
 pub use grow::{GrowError, Target, choose_template, grow_intent};
@@ -36,7 +38,7 @@ pub use intent::{Consent, Goal, Intent, Metadata, TemplateRule};
 pub use inventory::{Inventory, LevelIndex};
 pub use observed_set::{Classes, Member, ObservedSet};
 pub use plan::{Plan, Remark, plan};
-pub use policy_status::{SetSummary, cluster_policy_status, policy_fault, policy_status};
+pub use policy_status::{Governed, SetSummary, cluster_policy_status, policy_fault, policy_status};
 pub use rights::{Right, rights_for, rights_in, rights_to_replace};
 pub use template::{TemplateAction, TemplateChange, TemplatePlan, immutable_differences, missing_class};
 pub use volume_users::{Attachment, VolumeUsers, shares_storage};

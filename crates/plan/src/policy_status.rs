@@ -6,7 +6,7 @@ use claimkeeper_api::{Finding, Reason, State, keys};
 use jiff::Timestamp;
 
 /// One set or standalone claim that a policy governs.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SetSummary {
     pub claims: usize,
     /// The object that is worst off, unless all are Ready.
@@ -33,23 +33,47 @@ impl SetSummary {
     }
 }
 
-fn sum_up(policy: &Policy, governed: &[(&Subject, &SetSummary)]) -> OperatorStatus {
-    let worst = governed.iter().rev().max_by_key(|(_, it)| it.state());
-    let worst = worst.and_then(|(subject, it)| Some((&subject.id().namespace, it.worst.as_deref()?)));
-    let message =
-        |(namespace, (object, finding)): (&String, &(String, Finding))| match policy.is_cluster_wide() {
-            true => finding.about(&format!("{object} -n {namespace}")).sentence(),
-            false => finding.about(object).sentence(),
-        };
+/// The sum of the sets and standalone claims that a policy governs.
+#[derive(Default)]
+pub struct Governed {
+    sets: usize,
+    claims: usize,
+    progressing: bool,
+    /// The namespace, the object and the finding of the first that is worst off.
+    worst: Option<(String, String, Finding)>,
+    usage_failure: Option<String>,
+}
+
+impl Governed {
+    pub fn add(&mut self, subject: &Subject, summary: &SetSummary) {
+        self.sets += usize::from(matches!(subject, Subject::Set(_)));
+        self.claims += summary.claims;
+        self.progressing |= summary.progressing;
+        if let Some((object, finding)) = summary.worst.as_deref()
+            && self.worst.as_ref().is_none_or(|(.., worst)| finding.state() > worst.state())
+        {
+            self.worst = Some((subject.id().namespace.clone(), object.clone(), finding.clone()));
+        }
+        if self.usage_failure.is_none() {
+            self.usage_failure = summary.usage_failure.as_ref().map(|failure| failure.sentence());
+        }
+    }
+}
+
+fn sum_up(policy: &Policy, governed: &Governed) -> OperatorStatus {
+    let message = |(namespace, object, finding): &(String, String, Finding)| match policy.is_cluster_wide() {
+        true => finding.about(&format!("{object} -n {namespace}")).sentence(),
+        false => finding.about(object).sentence(),
+    };
     OperatorStatus {
         name: String::new(),
         observed_generation: policy.generation,
-        sets: governed.iter().filter(|(subject, _)| matches!(subject, Subject::Set(_))).count(),
-        claims: governed.iter().map(|(_, it)| it.claims).sum(),
-        progressing: governed.iter().any(|(_, it)| it.progressing),
-        reason: worst.map(|(_, (_, finding))| finding.reason),
-        message: worst.map(message).unwrap_or_default(),
-        usage_failure: governed.iter().find_map(|(_, it)| Some(it.usage_failure.as_ref()?.sentence())),
+        sets: governed.sets,
+        claims: governed.claims,
+        progressing: governed.progressing,
+        reason: governed.worst.as_ref().map(|(.., finding)| finding.reason),
+        message: governed.worst.as_ref().map(message).unwrap_or_default(),
+        usage_failure: governed.usage_failure.clone(),
     }
 }
 
@@ -73,7 +97,7 @@ fn combine(policy: &Policy, parts: &[OperatorStatus], now: Timestamp) -> Status 
 }
 
 /// Equal to the policy's present status when there is nothing new to say.
-pub fn policy_status(policy: &Policy, governed: &[(&Subject, &SetSummary)], now: Timestamp) -> Status {
+pub fn policy_status(policy: &Policy, governed: &Governed, now: Timestamp) -> Status {
     combine(policy, &[sum_up(policy, governed)], now)
 }
 
@@ -83,7 +107,7 @@ pub fn policy_status(policy: &Policy, governed: &[(&Subject, &SetSummary)], now:
 pub fn cluster_policy_status(
     policy: &Policy,
     operator: &str,
-    governed: Option<&[(&Subject, &SetSummary)]>,
+    governed: Option<&Governed>,
     now: Timestamp,
 ) -> Status {
     let stored = policy.status.operators.iter().flatten();

@@ -179,6 +179,7 @@ impl Report {
             }
         }
         for claim in inventory.claims.values() {
+            let claim = &*claim;
             let (name, record) = (&claim.id.name, usage(claim));
             let set = inventory.sets_naming(name).find(|set| set.has_claim(claim));
             let capacity = claim.capacity.unwrap_or_default();

@@ -73,11 +73,7 @@ impl World {
             json!({"spec": {"selector": {}, "claims": [{"template": "*", "autoscale": self.autoscale}]}}),
         );
         let inventory = Inventory {
-            claims: self
-                .claims
-                .iter()
-                .map(|claim| (claim.id.name.clone(), Arc::new(claim.clone())))
-                .collect(),
+            claims: self.claims.iter().map(|claim| Arc::new(claim.clone())).collect(),
             policies: [("p".to_owned(), policy)].into(),
             ..Inventory::default()
         };

@@ -36,7 +36,7 @@ fn claim(ordinal: u32, size: &str) -> Value {
 
 fn inventory(claims: &[Value]) -> Inventory {
     let claims = claims.iter().cloned().map(read::<Arc<Claim>>);
-    Inventory { claims: claims.map(|claim| (claim.id.name.clone(), claim)).collect(), ..Inventory::default() }
+    Inventory { claims: claims.collect(), ..Inventory::default() }
 }
 
 /// The move of db-0 at this stage, so many seconds after the stage began and db-1 became Ready.

@@ -39,7 +39,7 @@ fn finding(claim: Arc<Claim>, sample: Option<Sample>, now: Timestamp) -> Finding
         json!({"metadata": {"name": "data"}, "spec": {"resources": {"requests": {"storage": "10Gi"}}}});
     let metadata = json!({"name": "db", "namespace": "shop", "labels": { keys::MANAGED: "true" }});
     let set: Arc<Set> = read(json!({"metadata": metadata, "spec": {"volumeClaimTemplates": [template]}}));
-    let inventory = Inventory { claims: [(claim.id.name.clone(), claim)].into(), ..Inventory::default() };
+    let inventory = Inventory { claims: [claim].into_iter().collect(), ..Inventory::default() };
     let (mut observed, effective) =
         (inventory.observed_set(&set, None), inventory.effective_policy(&set).unwrap());
     observed.now = now;

@@ -45,7 +45,7 @@ fn observed_set(claims: &[Claim], quota_room: u64) -> ObservedSet {
     let named = claims.iter().enumerate().map(|(ordinal, claim)| {
         let name = format!("data-db-{ordinal}");
         let labels = serde_json::from_value(json!({"app": "db"})).unwrap();
-        (name.clone(), Arc::new(Claim { id: ObjectId::new("n", name), labels, ..claim.clone() }))
+        Arc::new(Claim { id: ObjectId::new("n", name), labels, ..claim.clone() })
     });
     let quota = Quota {
         id: ObjectId::new("n", "q"),

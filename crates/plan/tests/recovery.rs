@@ -105,7 +105,7 @@ proptest! {
         let mut inventory = Inventory::default();
         for (ordinal, (lost, _)) in replicas.iter().enumerate() {
             let (name, mark) = (format!("d-db-{ordinal}"), json!({"version": 1, "uid": "", "since": lost.map(ago)}));
-            inventory.claims.insert(name.clone(), read(json!({"metadata": {"name": name, "annotations": {"claimkeeper.io/lost": mark.to_string()}}, "spec": {"volumeName": name}})));
+            inventory.claims.insert(claimkeeper_api::model::PackedClaim::pack(read(json!({"metadata": {"name": name, "annotations": {"claimkeeper.io/lost": mark.to_string()}}, "spec": {"volumeName": name}}))));
         }
         let mut observed = inventory.observed_set(&set, None);
         let lost = replicas.iter().enumerate().filter(|(_, (lost, _))| lost.is_some());

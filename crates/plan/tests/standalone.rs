@@ -34,7 +34,7 @@ fn claim(name: &str, size: &str, mut metadata: Value) -> Arc<Claim> {
 fn inventory(claims: impl IntoIterator<Item = Arc<Claim>>, spec: Option<Value>) -> Inventory {
     let policy = spec.map(|spec| read::<Arc<Policy>>(json!({"metadata": {"name": "all"}, "spec": spec})));
     Inventory {
-        claims: claims.into_iter().map(|claim| (claim.id.name.clone(), claim)).collect(),
+        claims: claims.into_iter().collect(),
         policies: policy.into_iter().map(|policy| (policy.key(), policy)).collect(),
         ..Inventory::default()
     }
@@ -45,7 +45,7 @@ fn planned(inventory: &Inventory, name: &str, full: [u64; 2]) -> Option<ClaimPla
     let metadata = json!({"name": "fast", "annotations": {"resize.topolvm.io/enabled": "true"}});
     let class: StorageClass = read(json!({"metadata": metadata, "allowVolumeExpansion": true}));
     let (classes, claim): (Classes, _) =
-        (Arc::new([("fast".to_owned(), class)].into()), &inventory.claims[name]);
+        (Arc::new([("fast".to_owned(), class)].into()), &inventory.claims.get(name).unwrap());
     let (alone, effective) = inventory.managed_alone(claim, Some(&classes))?;
     let (mut observed, capacity) = (inventory.observed_set(&alone, Some(classes)), claim.request.bytes());
     let gauge = |all: u64, full: u64| Gauge { used: all * full / 1000, free: all - all * full / 1000 };

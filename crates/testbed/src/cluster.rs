@@ -140,6 +140,11 @@ impl Cluster {
         Namespace::create_named(self.shared.clone(), name.to_owned())
     }
 
+    /// Puts objects into etcd, past the API server's checks. Each entry is a key below `/registry/` and the object's JSON.
+    pub fn store(&self, entries: &[(String, String)]) -> Result<()> {
+        crate::etcd::store(self.plane.etcd_address(), entries)
+    }
+
     /// An administrator's kubeconfig.
     pub fn kubeconfig(&self) -> &Path {
         &self.plane.kubeconfig

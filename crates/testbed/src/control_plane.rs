@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
@@ -127,6 +127,8 @@ impl ControlPlane {
         let etcd_flags = [
             "--data-dir=etcd",
             &format!("--unsafe-no-fsync={}", writes == Writes::Buffered) as &str,
+            // The default of 2 GiB is too little for the largest benchmark.
+            "--quota-backend-bytes=8589934592",
             "--heartbeat-interval=20",
             "--election-timeout=100",
             &format!("--listen-client-urls={etcd}"),
@@ -208,6 +210,7 @@ impl ControlPlane {
             .current_dir(self.sandbox.dir())
             // Trades memory for processor time, which tests are shorter of.
             .env("GOGC", "400")
+            .env("GOMEMLIMIT", "12GiB")
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()
@@ -235,6 +238,10 @@ impl ControlPlane {
             stream.read_to_end(&mut Vec::new())?;
         }
         Ok(())
+    }
+
+    pub fn etcd_address(&self) -> SocketAddr {
+        self.ports[0].address
     }
 
     fn signal(&self, name: &str, signal: Signal) -> Result<()> {

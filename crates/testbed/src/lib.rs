@@ -13,6 +13,7 @@ mod cluster;
 mod control_plane;
 mod crds;
 mod discovery;
+mod etcd;
 mod fault;
 mod fixtures;
 mod gitops;
@@ -36,7 +37,8 @@ pub use fault::{Fault, Finished, Request, Run, Running, Signal};
 pub use fixtures::{SetBuilder, chart_dir};
 pub use gitops::GitOps;
 pub use namespace::{
-    Action, Admission, AdmissionRequest, Backup, Change, Namespace, Server, Watch, Webhook, volume_stats,
+    Action, Admission, AdmissionRequest, Backup, Change, KubeletCa, Namespace, Server, Watch, Webhook,
+    volume_stats,
 };
 pub use node::{BUSYBOX_IMAGE, Prometheus, Sealed, SecondNode, install_node_packages, is_root};
 pub use object::Object;

@@ -116,6 +116,12 @@ impl Operator {
         }
     }
 
+    /// What it has sampled of every claim, as JSON.
+    #[track_caller]
+    pub fn readings(&self) -> String {
+        self.http.get("/usage").expect("the operator leads")
+    }
+
     pub fn url(&self) -> String {
         format!("http://{}", self.http.address)
     }

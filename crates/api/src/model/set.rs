@@ -82,10 +82,7 @@ impl Set {
             manager: claim.manager.as_deref().cloned().unwrap_or_default(),
             release: release_of(&claim.labels, helm_release).map(Box::from),
             ordinals: 0..1,
-            templates: [Template::from(
-                json!({"spec": {"resources": {"requests": {"storage": claim.settled_size()}}}}),
-            )]
-            .into(),
+            templates: [Template::of_size(claim.settled_size())].into(),
             standalone: true,
             ..Self::default()
         }

@@ -23,6 +23,14 @@ pub struct Template {
 }
 
 impl Template {
+    /// One with no name, which asks for nothing else. It is made for every standalone claim in every round of sampling.
+    pub fn of_size(size: Size) -> Self {
+        let raw =
+            format!(r#"{{"spec":{{"resources":{{"requests":{{"storage":{}}}}}}}}}"#, json!(size)).into();
+        let (name, class, attributes_class, labels, annotations) = Default::default();
+        Self { name, size, class, attributes_class, labels, annotations, raw }
+    }
+
     pub fn to_json(&self) -> Value {
         serde_json::from_str(&self.raw).unwrap_or_default()
     }

@@ -177,7 +177,7 @@ impl Explain {
         let survey = session.cluster.survey(&session.namespace, Some(name)).await?;
         let is_alone = |name: &&String| {
             let inventory = survey.namespaces.get(&session.namespace);
-            inventory.is_some_and(|it| it.claims.get(*name).is_some_and(|claim| it.is_standalone(claim)))
+            inventory.is_some_and(|it| it.claims.get(name).is_some_and(|claim| it.is_standalone(&claim)))
         };
         let alone: Vec<_> =
             pod.iter().flat_map(|pod| &pod.claims).filter(is_alone).cloned().map(Named::Claim).collect();

@@ -247,7 +247,7 @@ impl Status {
 /// The claims of no set that stay Pending because they name a volume which Claimkeeper keeps.
 async fn other_claims(session: &Session, survey: &Survey) -> Result<Vec<Remark>, Error> {
     let of_no_set = survey.namespaces.values().flat_map(|inventory| {
-        let claims = inventory.claims.values().map(|claim| &**claim);
+        let claims = inventory.claims.unbound().map(|claim| &**claim);
         claims.filter(|claim| !inventory.sets_naming(&claim.id.name).any(|set| set.has_claim(claim)))
     });
     let due = awaiting_restore(&session.cluster, of_no_set).await?;

@@ -1,15 +1,20 @@
 //! Requests to kubelets and Prometheus, with limits on time and on the size of the answer.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Request;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use kube::client::{Body, ConfigExt};
+use rustls::client::Resumption;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::sessions::Sessions;
 use crate::error::chain;
 
 /// How long an answer may take, and how many MiB it may have.
@@ -19,6 +24,8 @@ pub(super) struct Limits(Duration, usize);
 /// The size is several times the summary of a node with 250 pods.
 pub(super) const FOR_A_SAMPLE: Limits = Limits(Duration::from_secs(5), 4);
 pub(super) const FOR_A_REPORT: Limits = Limits(Duration::from_secs(120), 64);
+/// The operator's readings take about 500 bytes for each claim.
+pub(super) const FOR_READINGS: Limits = Limits(Duration::from_secs(20), 256);
 const MAX_EXCERPT: usize = 200;
 
 /// Settings for a server other than the API server. Without a file of CAs, the public ones that are built into the
@@ -42,9 +49,15 @@ pub(super) fn settings(url: &http::Uri, ca_file: Option<&Path>) -> kube::Config 
 /// the rest of the operator.
 pub(super) fn client(config: &kube::Config) -> Result<kube::Client, String> {
     let explain = |error| chain(&error);
+    let mut tls = config.rustls_client_config().map_err(explain)?;
+    tls.resumption = Resumption::store(Arc::new(Sessions::new()));
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    // Otherwise the request would wait for the server's delayed acknowledgement of the handshake's last message.
+    tcp.set_nodelay(true);
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_max_idle_per_host(0)
-        .build::<_, Body>(config.rustls_https_connector().map_err(explain)?);
+        .build::<_, Body>(HttpsConnector::from((tcp, tls)));
     let service = tower::ServiceBuilder::new()
         .option_layer(config.auth_layer().map_err(explain)?)
         .map_err(tower::BoxError::from)
@@ -52,8 +65,12 @@ pub(super) fn client(config: &kube::Config) -> Result<kube::Client, String> {
     Ok(kube::Client::new(service, ""))
 }
 
-pub(super) async fn get<T: DeserializeOwned>(client: &kube::Client, url: &str) -> Result<T, String> {
-    send(client, Request::get(url).body(Body::empty()), FOR_A_SAMPLE).await
+pub(super) async fn get<T: DeserializeOwned>(
+    client: &kube::Client,
+    url: &str,
+    limits: Limits,
+) -> Result<T, String> {
+    send(client, Request::get(url).body(Body::empty()), limits).await
 }
 
 pub(super) async fn send<T: DeserializeOwned>(

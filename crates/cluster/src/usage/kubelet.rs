@@ -7,7 +7,9 @@ use claimkeeper_api::usage::Sample;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
+use super::fetch::FOR_A_SAMPLE;
 use super::{NUMBERS, Samples, fetch, sample};
 use crate::{Cluster, Kind};
 
@@ -29,8 +31,8 @@ struct Summary {
 
 #[derive(Deserialize)]
 struct PodStats {
-    /// Left as raw JSON, so that one bad entry does not make the others unreadable.
-    volume: Option<Vec<Value>>,
+    /// Left as text, so that one bad entry does not make the others unreadable, and only those of claims are parsed.
+    volume: Option<Vec<Box<RawValue>>>,
 }
 
 impl Kubelets {
@@ -49,7 +51,7 @@ impl Kubelets {
 
     /// `address` is a host and a port.
     pub async fn samples(&self, node: &str, address: &str) -> Result<Samples, String> {
-        let summary = fetch::get(&self.0, &format!("https://{address}/stats/summary")).await;
+        let summary = fetch::get(&self.0, &format!("https://{address}/stats/summary"), FOR_A_SAMPLE).await;
         summary.map(read).map_err(|cause| {
             let hint = if cause.contains("certificate") {
                 " (see --kubelet-ca-file and --kubelet-insecure-tls)"
@@ -64,14 +66,18 @@ impl Kubelets {
 impl Cluster {
     /// Reads through the API server, which requires the right to get `nodes/proxy`.
     pub async fn proxied_samples(&self, node: &str) -> Result<Samples, String> {
-        let summary = fetch::get(&self.client, &(Kind::NODES.url("", node) + "/proxy/stats/summary")).await;
+        let summary =
+            fetch::get(&self.client, &(Kind::NODES.url("", node) + "/proxy/stats/summary"), FOR_A_SAMPLE)
+                .await;
         summary.map(read).map_err(|cause| format!("the kubelet of {node} could not be read: {cause}"))
     }
 }
 
 fn read(summary: Summary) -> Samples {
     let mut samples = Samples::new();
-    for volume in summary.pods.into_iter().flatten().flat_map(|pod| pod.volume).flatten() {
+    let volumes = summary.pods.into_iter().flatten().flat_map(|pod| pod.volume).flatten();
+    let of_claims = volumes.filter(|volume| volume.get().contains("pvcRef"));
+    for volume in of_claims.filter_map(|volume| serde_json::from_str::<Value>(volume.get()).ok()) {
         let claim = &volume["pvcRef"];
         let Some((namespace, name)) = claim["namespace"].as_str().zip(claim["name"].as_str()) else {
             continue;

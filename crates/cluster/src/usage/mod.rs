@@ -4,6 +4,7 @@ mod fetch;
 mod kubelet;
 mod operator;
 mod prometheus;
+mod sessions;
 
 use std::collections::HashMap;
 

@@ -6,7 +6,7 @@ use http::Uri;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::fetch;
+use super::fetch::{self, FOR_A_SAMPLE, FOR_READINGS, Limits};
 use crate::kind::query_string;
 use crate::{Cluster, Kind, Query};
 
@@ -20,27 +20,30 @@ pub enum OperatorAddress<'a> {
 impl Cluster {
     /// An empty namespace means all of them.
     pub async fn readings(&self, operator: OperatorAddress<'_>, namespace: &str) -> Result<Readings, String> {
-        self.ask_operator(operator, &format!("/usage{}", query_string(&[("namespace", namespace)]))).await
+        let path = format!("/usage{}", query_string(&[("namespace", namespace)]));
+        self.ask_operator(operator, &path, FOR_READINGS).await
     }
 
     /// Has the operator try its source of usage now.
     pub async fn check_usage_source(&self, operator: OperatorAddress<'_>) -> Result<SourceCheck, String> {
-        self.ask_operator(operator, "/usage/source").await
+        self.ask_operator(operator, "/usage/source", FOR_A_SAMPLE).await
     }
 
     async fn ask_operator<T: DeserializeOwned>(
         &self,
         operator: OperatorAddress<'_>,
         path: &str,
+        limits: Limits,
     ) -> Result<T, String> {
         match operator {
             OperatorAddress::Url(url) => {
                 let client = fetch::client(&fetch::settings(url, None))?;
-                fetch::get(&client, &format!("{}{path}", url.to_string().trim_end_matches('/'))).await
+                fetch::get(&client, &format!("{}{path}", url.to_string().trim_end_matches('/')), limits).await
             }
             // With no port named, the API server takes the pod's first, which the chart makes the HTTP port.
             OperatorAddress::Leader(lease) => {
-                fetch::get(&self.client, &format!("{}/proxy{path}", self.leader_url(lease).await?)).await
+                fetch::get(&self.client, &format!("{}/proxy{path}", self.leader_url(lease).await?), limits)
+                    .await
             }
         }
     }

@@ -112,7 +112,7 @@ async fn assign(
 /// The pool's volumes, less those that a Pending claim waits for or whose storage another volume shares.
 fn candidates(operator: &Operator, request: &Request) -> BTreeMap<String, Arc<Volume>> {
     let (index, namespace) = (operator.index.read(), &request.claim.namespace);
-    let pending = index.inventory(namespace).claims.values().filter(|claim| claim.phase == Phase::Pending);
+    let pending = index.inventory(namespace).claims.unbound().filter(|claim| claim.phase == Phase::Pending);
     let awaited: BTreeSet<_> = pending.filter_map(|claim| claim.volume.as_ref()).collect();
     let is_free = |volume: &Volume| {
         !awaited.contains(&volume.name)

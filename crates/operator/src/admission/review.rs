@@ -1,6 +1,7 @@
 //! Answers admission reviews. A dry run gets the same answer as the real request, but reserves no volume.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
@@ -20,11 +21,15 @@ use claimkeeper_plan::policy_fault;
 use claimkeeper_plan::rewrite::Phase;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::claims;
 use super::probe::IN_FORCE;
+use crate::index::Index;
 use crate::state::Operator;
+
+/// Within the shortest timeout of the webhooks.
+const TIME_TO_JOIN: Duration = Duration::from_millis(1500);
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -61,6 +66,9 @@ pub async fn respond(operator: &Operator, request: Value) -> Option<Value> {
     let mut request: Request =
         serde_json::from_value(request).ok().filter(|_| operator.phase().caches_full)?;
     let started = Instant::now();
+    if request.resource["resource"] != "configmaps" {
+        timeout(TIME_TO_JOIN, await_namespace(operator, &request.namespace)).await.ok()?;
+    }
     let ruling = match (request.resource["resource"].as_str().unwrap_or_default(), request.operation.as_str())
     {
         ("statefulsets", "UPDATE") => update(operator, &mut request),
@@ -86,6 +94,14 @@ pub async fn respond(operator: &Operator, request: Value) -> Option<Value> {
     }
     operator.metrics.admission_seconds.observe(started.elapsed().as_secs_f64());
     Some(response)
+}
+
+/// The API server sends a namespace's requests here as soon as it has this shard's label, before its objects are held.
+async fn await_namespace(operator: &Operator, namespace: &str) {
+    let is_missing = |index: &Index| index.foreign.contains(namespace) || index.loading.contains(namespace);
+    while is_missing(&operator.index.read()) {
+        sleep(Duration::from_millis(20)).await;
+    }
 }
 
 fn update(operator: &Operator, request: &mut Request) -> Option<Ruling> {

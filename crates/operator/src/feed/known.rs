@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use claimkeeper_api::model::ObjectId;
-use claimkeeper_cluster::ListedNames;
 
 /// Grouped by namespace, so that each namespace's name is stored once.
 #[derive(Default)]
@@ -22,14 +21,13 @@ impl Known {
         }
     }
 
-    /// Returns the others.
-    pub fn keep_only(&mut self, listed: &ListedNames) -> Vec<ObjectId> {
-        let ids = self
-            .0
-            .iter()
-            .flat_map(|(namespace, names)| names.iter().map(move |name| ObjectId::new(namespace, &**name)));
-        let gone: Vec<_> = ids.filter(|id| !listed.has(id)).collect();
-        gone.iter().for_each(|id| self.remove(id));
-        gone
+    pub fn has(&self, id: &ObjectId) -> bool {
+        self.0.get(&id.namespace).is_some_and(|names| names.contains(id.name.as_str()))
+    }
+
+    /// An empty namespace means all of them.
+    pub fn within(&self, namespace: &str) -> impl Iterator<Item = ObjectId> {
+        let here = self.0.iter().filter(move |(name, _)| namespace.is_empty() || *name == namespace);
+        here.flat_map(|(namespace, names)| names.iter().map(move |name| ObjectId::new(namespace, &**name)))
     }
 }

@@ -7,17 +7,17 @@ use std::time::Duration;
 use claimkeeper_api::keys;
 use claimkeeper_api::migration::Migration;
 use claimkeeper_api::model::{
-    Claim, LimitRange, Node, ObjectId, Phase, Quota, Role, Set, StorageClass, Volume, VolumeSnapshot,
-    template_in,
+    Claim, LimitRange, Node, ObjectId, PackedClaim, Phase, Quota, Role, Set, StorageClass, Volume,
+    VolumeSnapshot, template_in,
 };
 use claimkeeper_api::policy::Policy;
 use claimkeeper_plan::operation::{Journal, journal_subject};
-use claimkeeper_plan::{DriverEvent, Inventory, LevelIndex};
+use claimkeeper_plan::{DriverEvent, LevelIndex};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Wake;
+use super::wake::Wake;
 use crate::index::{Departed, Index};
 use crate::queue::Key;
 
@@ -44,13 +44,8 @@ fn sets_of_claim(index: &Index, namespace: &str, claim: &str) -> Vec<Key> {
     index.inventory(namespace).sets_naming(claim).map(|set| Key::Set(set.id.clone())).collect()
 }
 
-/// Whether the claim may be looked after by itself, as far as its name shows.
-pub(super) fn may_be_alone(index: &Index, claim: &ObjectId) -> bool {
-    index.other_tools.any() || index.inventory(&claim.namespace).sets_naming(&claim.name).next().is_none()
-}
-
 pub fn keys_of_claim(index: &Index, namespace: &str, claim: &str) -> Vec<Key> {
-    let alone = Some(ObjectId::new(namespace, claim)).filter(|id| may_be_alone(index, id));
+    let alone = index.may_be_alone(namespace, claim).then(|| ObjectId::new(namespace, claim));
     sets_of_claim(index, namespace, claim).into_iter().chain(alone.map(Key::Claim)).collect()
 }
 
@@ -102,40 +97,54 @@ fn note_departure(index: &mut Index, id: &ObjectId, before: Option<&Arc<Set>>) {
 }
 
 /// Returns the set that the claim is or was recorded for.
-fn note_record(index: &mut Index, id: &ObjectId, claim: Option<&Claim>) -> Option<ObjectId> {
-    let held = index.inventory(&id.namespace).claims.get(&id.name).map(|held| &**held);
+fn note_record(
+    index: &mut Index,
+    id: &ObjectId,
+    claim: Option<&Claim>,
+    held: Option<&Claim>,
+) -> Option<ObjectId> {
     let record = [claim, held].into_iter().find_map(|claim| claim?.membership.as_ref())?;
     let (set, template) = (ObjectId::new(&id.namespace, &*record.set), template_in(&id.name, &record.set)?);
-    let has_others =
-        index.inventory(&id.namespace).claims_named(template, &set.name).any(|other| other.id != *id);
+    let is_used = claim.is_some()
+        || index.inventory(&id.namespace).claims_named(template, &set.name).any(|other| other.id != *id);
     let mut templates = index.recorded.remove(&set).unwrap_or_default();
-    match claim.is_some() || has_others {
-        true => templates.insert(template.to_owned()),
-        false => templates.remove(template),
-    };
+    templates.retain(|held| held != template);
+    templates.extend(is_used.then(|| template.to_owned()));
+    templates.shrink_to_fit();
     index.recorded.extend((!templates.is_empty()).then(|| (set.clone(), templates)));
     Some(set)
 }
 
+/// A volume is not destroyed while a claim in any namespace waits for it, so such a claim is held by every shard.
+pub(super) fn concerns_every_shard(claim: &Claim) -> bool {
+    claim.phase != Phase::Bound && claim.volume.is_some()
+}
+
 pub(super) fn store_claim(index: &mut Index, id: &ObjectId, claim: Option<Claim>) -> Wake {
-    let recorded = note_record(index, id, claim.as_ref()).map(Key::Set);
+    let claim = claim.filter(|claim| !index.foreign.contains(&id.namespace) || concerns_every_shard(claim));
+    let held = index.inventory(&id.namespace).claims.get(&id.name);
+    // Also for a claim that is held as it is: the operator puts its own writes into the index before the watch shows them.
+    let recorded = note_record(index, id, claim.as_ref(), held.as_deref()).map(Key::Set);
+    if held.as_deref() == claim.as_ref() {
+        return Wake::Nothing;
+    }
     // A claim that goes may have been all that kept a volume.
-    let held = index.inventory(&id.namespace).claims.get(&id.name).map(|held| &**held);
-    let volume = claim.as_ref().or(held).and_then(|claim| index.volumes.get(claim.volume.as_ref()?));
+    let volume =
+        claim.as_ref().or(held.as_deref()).and_then(|claim| index.volumes.get(claim.volume.as_ref()?));
     let marked = volume.filter(|volume| volume.mark.is_some()).map(|volume| Key::Volume(volume.name.clone()));
-    let is_relabelled = held.map(|held| &held.labels) != claim.as_ref().map(|claim| &claim.labels);
-    let store = |inventory: &mut Inventory| {
+    let is_relabelled = held.as_ref().map(|held| &held.labels) != claim.as_ref().map(|claim| &claim.labels);
+    index.edit(&id.namespace, |inventory| {
         if is_relabelled {
             inventory.level_index = LevelIndex::default();
         }
-        replace(&mut inventory.claims, &id.name, claim)
-    };
-    match index.edit(&id.namespace, store) {
-        true => Wake::Keys(
-            keys_of_claim(index, &id.namespace, &id.name).into_iter().chain(marked).chain(recorded).collect(),
-        ),
-        false => Wake::Nothing,
-    }
+        match claim {
+            Some(claim) => inventory.claims.insert(PackedClaim::pack(Arc::new(claim))),
+            None => inventory.claims.remove(&id.name),
+        }
+    });
+    Wake::Keys(
+        keys_of_claim(index, &id.namespace, &id.name).into_iter().chain(marked).chain(recorded).collect(),
+    )
 }
 
 pub(super) fn marked_volumes<'a>(index: &'a Index, namespace: &'a str) -> impl Iterator<Item = Key> {
@@ -164,7 +173,8 @@ pub(super) fn store_volume(index: &mut Index, id: &ObjectId, volume: Option<Volu
     let pools = mark.map(|mark| Key::Pools(mark.set_id().namespace));
     let changed = index.store_volume(&id.name, volume);
     let is_lost = |id: &ObjectId| {
-        index.inventory(&id.namespace).claims.get(&id.name).is_some_and(|claim| claim.phase == Phase::Lost)
+        let claim = index.inventory(&id.namespace).claims.packed(&id.name);
+        claim.and_then(PackedClaim::unbound).is_some_and(|claim| claim.phase == Phase::Lost)
     };
     let sets =
         claim.filter(|id| changed || is_lost(id)).map(|id| keys_of_claim(index, &id.namespace, &id.name));

@@ -63,12 +63,12 @@ async fn go_on(operator: &Operator, id: &ObjectId) -> Retry {
         }
         let alone = claim_of_lock(&id.name)
             .and_then(|name| inventory.claims.get(name))
-            .map(|it| Arc::new(Set::of_claim(it)));
+            .map(|it| Arc::new(Set::of_claim(&it)));
         let set = inventory.sets.get(&id.name).or(alone.as_ref());
         let effective = set.and_then(|set| operator.effective_policy(inventory, set));
         let growing =
             journal.and_then(|it| inventory.claims.get(&(**it).as_ref().ok()?.as_transfer()?.claim().name));
-        let waived = set.zip(growing).map(|(set, claim)| migrate::waived(set, claim)).unwrap_or_default();
+        let waived = set.zip(growing).map(|(set, claim)| migrate::waived(set, &claim)).unwrap_or_default();
         (
             MigrationPass {
                 operator,

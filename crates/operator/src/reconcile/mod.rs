@@ -34,12 +34,11 @@ use tokio::time::Instant;
 pub use self::migration_queue::{Turns, next_in_queue};
 pub use self::policy::policy;
 pub use self::pools::pools;
-pub use self::report::Report;
 pub use self::snapshots::SnapshotMemory;
 pub use self::standalone::claim;
 pub use self::volumes::volume;
 use crate::admission::guard;
-use crate::queue::Retry;
+use crate::queue::{Cause, Retry};
 use crate::state::Operator;
 
 /// What one pass leaves for the next. Losing it costs some repeated reads, and nothing else.
@@ -79,7 +78,10 @@ struct Pass<'a> {
     retry: bool,
 }
 
-pub async fn set(operator: &Arc<Operator>, id: &ObjectId) -> Retry {
+pub async fn set(operator: &Arc<Operator>, id: &ObjectId, cause: Cause) -> Retry {
+    if cause == Cause::Sample {
+        return pass(operator, id).await;
+    }
     let is_midway = operator.memories.lock().get(&Subject::Set(id.clone())).is_some_and(Memory::is_midway);
     // Records on claims come first: after a resize, the driver's writes would conflict with them. Only a set in the
     // middle of a rewrite cannot wait for that.

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use claimkeeper_api::model::{ObjectId, Subject};
+use claimkeeper_api::model::ObjectId;
 use claimkeeper_api::policy::{Policy, Status};
 use claimkeeper_cluster::clock;
-use claimkeeper_plan::{SetSummary, cluster_policy_status, policy_status};
+use claimkeeper_plan::{Governed, cluster_policy_status, policy_status};
 
 use crate::queue::Retry;
 use crate::state::Operator;
 
 pub async fn policy(operator: &Operator, id: &ObjectId) -> Retry {
-    let Some((policy, status)) = new_status(operator, id).filter(|_| !operator.config.dry_run) else {
+    let Some((policy, status)) = new_status(operator, id).await.filter(|_| !operator.config.dry_run) else {
         return Retry::No;
     };
     let Err(error) = operator.cluster.set_policy_status(&policy, &status).await else { return Retry::No };
@@ -21,7 +21,7 @@ pub async fn policy(operator: &Operator, id: &ObjectId) -> Retry {
     Retry::Patiently
 }
 
-fn new_status(operator: &Operator, id: &ObjectId) -> Option<(Arc<Policy>, Status)> {
+async fn new_status(operator: &Operator, id: &ObjectId) -> Option<(Arc<Policy>, Status)> {
     let (policy, namespaces) = {
         let index = operator.index.read();
         let policies = if id.namespace.is_empty() {
@@ -41,9 +41,12 @@ fn new_status(operator: &Operator, id: &ObjectId) -> Option<(Arc<Policy>, Status
         };
         (policy, namespaces)
     };
-    let governed = namespaces.iter().map(|namespace| governed_in(operator, namespace, &policy));
-    let governed = governed.collect::<Option<Vec<_>>>()?;
-    let governed: Vec<_> = governed.iter().flatten().map(|(subject, summary)| (subject, summary)).collect();
+    let mut governed = Governed::default();
+    for namespace in &namespaces {
+        add_governed(operator, namespace, &policy, &mut governed)?;
+        // A large cluster would otherwise keep one of the two threads from admission for a long time.
+        tokio::task::yield_now().await;
+    }
     let status = if policy.is_cluster_wide() {
         // One operator speaks for a policy that selects no namespace.
         let has_a_part = !namespaces.is_empty() || operator.config.shard.is_none();
@@ -55,18 +58,25 @@ fn new_status(operator: &Operator, id: &ObjectId) -> Option<(Arc<Policy>, Status
 }
 
 /// `None` until each set and claim has been looked at under this generation; the last of them wakes the policy.
-fn governed_in(operator: &Operator, namespace: &str, policy: &Policy) -> Option<Vec<(Subject, SetSummary)>> {
+fn add_governed(
+    operator: &Operator,
+    namespace: &str,
+    policy: &Policy,
+    governed: &mut Governed,
+) -> Option<()> {
     let index = operator.index.read();
     let (inventory, spec) = (index.inventory(namespace), policy.spec.as_ref().ok());
     let sets = inventory.sets.values().filter(|set| spec.is_some_and(|spec| spec.selects(set)));
     let sets = sets.filter_map(|set| Some((set.subject(), inventory.effective_policy(set)?)));
-    let claims = inventory.claims.values().filter(|_| spec.is_some_and(|spec| spec.claim_selector.is_some()));
-    let claims =
-        claims.filter_map(|claim| index.managed_alone(claim)).map(|(alone, it)| (alone.subject(), it));
+    let selects_claims = spec.is_some_and(|spec| spec.claim_selector.is_some());
+    let claims = index.maybe_alone(namespace).filter(|_| selects_claims);
+    let claims = claims
+        .filter_map(|claim| index.managed_alone(&claim.unpack()))
+        .map(|(alone, it)| (alone.subject(), it));
     let (reports, edition) = (operator.reports.lock(), (policy.key(), policy.generation));
-    let summary = |(subject, _)| {
+    sets.chain(claims).filter(|(_, effective)| effective.is_led_by(policy)).try_for_each(|(subject, _)| {
         let report = reports.get(&subject).filter(|report| report.policies.contains(&edition))?;
-        Some((subject, report.summary.clone()))
-    };
-    sets.chain(claims).filter(|(_, effective)| effective.is_led_by(policy)).map(summary).collect()
+        governed.add(&subject, &report.summary);
+        Some(())
+    })
 }

@@ -57,7 +57,7 @@ impl CleanupPass<'_> {
                 };
                 let (id, cached) = (
                     ObjectId::new(namespace, name),
-                    operator.index.read().inventory(namespace).claims.get(name).cloned(),
+                    operator.index.read().inventory(namespace).claims.get(name),
                 );
                 let claim = match judge(&pod, cached.as_deref()) {
                     None => continue,

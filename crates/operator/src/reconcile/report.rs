@@ -7,32 +7,21 @@ use claimkeeper_api::model::{ObjectId, Subject};
 use claimkeeper_api::policy::id_of;
 use claimkeeper_api::{Finding, Reason, State};
 use claimkeeper_cluster::Note;
+use claimkeeper_plan::snapshot::Freshness;
 use claimkeeper_plan::{ClaimPlan, Plan, SetSummary, advise};
 
 use super::Pass;
 use crate::queue::Key;
+use crate::reports::Report;
 use crate::state::Operator;
 
 /// A burst of changes to a policy's sets becomes one write of its status.
 const STATUS_DELAY: Duration = Duration::from_millis(200);
+/// A ClusterVolumePolicy waits longer in a large cluster, so that summing up its status takes little of a core.
+const STATUS_DELAY_PER_OBJECT: Duration = Duration::from_micros(50);
 
 /// The last finding of each object that is not at rest.
 pub type Said = BTreeMap<String, Finding>;
-
-#[derive(Default)]
-pub struct Report {
-    pub summary: SetSummary,
-    pub claims: Box<[Reason]>,
-    pub template: Option<Reason>,
-    /// The percentage of its fullest claim.
-    pub fullest: Option<u8>,
-    /// How many of its claims have no current sample.
-    pub unread: usize,
-    /// Whether a rewrite has touched the set, which may so be terminating or absent.
-    pub midway: bool,
-    /// The key and generation of each policy that selected it.
-    pub policies: Box<[(String, i64)]>,
-}
 
 /// The driver has events of its own for progress, so ours tell only of progress that is late or failing.
 fn is_worth_an_event(finding: &Finding) -> bool {
@@ -125,6 +114,7 @@ impl Pass<'_> {
                     .map(|usage| usage.percent)
                     .max(),
                 midway,
+                freshness: report.freshness,
                 policies: effective.policies.iter().map(|policy| (policy.key(), policy.generation)).collect(),
             };
         });
@@ -162,24 +152,37 @@ pub(super) fn tell(operator: &Operator, note: Note) {
 
 fn publish(operator: &Operator, subject: &Subject, edit: impl FnOnce(&mut Report)) {
     let mut reports = operator.reports.lock();
-    let report = reports.entry(subject.clone()).or_default();
-    let (summary, policies) = (report.summary.clone(), report.policies.clone());
-    edit(report);
+    let nothing = Report::default();
+    let before = reports.get(subject).unwrap_or(&nothing);
+    let mut report = before.clone();
+    edit(&mut report);
     // Every round of sampling comes by here, and a policy's status costs as much as all that it governs.
-    if (&summary, &policies) != (&report.summary, &report.policies) {
-        wake_policies(operator, subject, &policies);
-        wake_policies(operator, subject, &report.policies);
+    if (&before.summary, &before.policies) != (&report.summary, &report.policies) {
+        wake_policies(operator, subject, before, reports.count());
+        wake_policies(operator, subject, &report, reports.count());
+    }
+    reports.insert(subject, report);
+}
+
+/// An object with no report is not managed, and so has no freshness to show.
+pub(super) fn publish_freshness(operator: &Operator, subject: &Subject, freshness: Option<Freshness>) {
+    let mut reports = operator.reports.lock();
+    if let Some(report) = reports.get(subject).filter(|report| report.freshness != freshness).cloned() {
+        reports.insert(subject, Report { freshness, ..report });
     }
 }
 
 pub(super) fn forget(operator: &Operator, subject: &Subject) {
-    if let Some(report) = operator.reports.lock().remove(subject) {
-        wake_policies(operator, subject, &report.policies);
+    let mut reports = operator.reports.lock();
+    if let Some(report) = reports.remove(subject) {
+        wake_policies(operator, subject, &report, reports.count());
     }
 }
 
-fn wake_policies(operator: &Operator, subject: &Subject, policies: &[(String, i64)]) {
-    for (key, _) in policies {
-        operator.queue.add_after(Key::Policy(id_of(key, &subject.id().namespace)), STATUS_DELAY);
+fn wake_policies(operator: &Operator, subject: &Subject, report: &Report, managed: usize) {
+    for (key, _) in &report.policies {
+        let id = id_of(key, &subject.id().namespace);
+        let summed = if id.namespace.is_empty() { managed.try_into().unwrap_or(u32::MAX) } else { 0 };
+        operator.queue.add_after(Key::Policy(id), STATUS_DELAY + STATUS_DELAY_PER_OBJECT * summed);
     }
 }

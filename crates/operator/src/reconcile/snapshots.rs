@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use claimkeeper_api::model::{ObjectId, Phase, Set, SnapshotCause, VolumeSnapshot, claim_of_lock};
+use claimkeeper_api::model::{ObjectId, Phase, Set, SnapshotCause, Subject, VolumeSnapshot, claim_of_lock};
 use claimkeeper_api::snapshots::{Schedule, Snapshots};
 use claimkeeper_api::{Finding, Reason, Span};
 use claimkeeper_cluster::{Engine, Error, Gate, Note, Progress, clock};
@@ -14,7 +14,7 @@ use claimkeeper_plan::snapshot::{
 use claimkeeper_plan::{EffectivePolicy, ObservedSet};
 use jiff::Timestamp;
 
-use super::report::tell;
+use super::report::{publish_freshness, tell};
 use crate::admission::guard;
 use crate::queue::{Key, Retry};
 use crate::state::Operator;
@@ -36,8 +36,6 @@ pub struct SnapshotMemory {
     failed_at: Option<Timestamp>,
     /// The name and the failure of the last one that a migration was waiting for.
     migrations_failure: Option<Box<(String, Finding)>>,
-    /// Set while its policy has a schedule.
-    pub freshness: Option<Freshness>,
 }
 
 struct SnapshotPass<'a> {
@@ -56,7 +54,7 @@ pub async fn snapshots(operator: &Operator, lock: &ObjectId) -> Retry {
             .and_then(|name| inventory.claims.get(name))
             .filter(|it| inventory.is_standalone(it));
         let set = alone
-            .map(|claim| Arc::new(Set::of_claim(claim)))
+            .map(|claim| Arc::new(Set::of_claim(&claim)))
             .or_else(|| inventory.sets.get(&lock.name).cloned());
         let managed = set.and_then(|set| Some((set.clone(), operator.effective_policy(inventory, &set)?)));
         if !index.owned.contains_key(&lock.namespace) || operator.config.dry_run || operator.phase().stopping
@@ -66,10 +64,7 @@ pub async fn snapshots(operator: &Operator, lock: &ObjectId) -> Retry {
         }
         (managed, index.journals.get(&journal_id(lock)).cloned(), index.snapshots_of(lock))
     };
-    // The freshness stays where a scrape finds it meanwhile.
-    let memory = operator.snapshots.lock().get_mut(lock).map(|held| {
-        std::mem::replace(held, SnapshotMemory { freshness: held.freshness, ..SnapshotMemory::default() })
-    });
+    let memory = operator.snapshots.lock().remove(lock);
     let mut pass = SnapshotPass { operator, lock, managed, memory: memory.unwrap_or_default() };
     let named = NamedSnapshot::group(cached.iter().map(|it| &**it));
     let opened = pass.memory.engine.as_ref().map(|engine| engine.journal().clone());
@@ -80,18 +75,21 @@ pub async fn snapshots(operator: &Operator, lock: &ObjectId) -> Retry {
         }
         (None, other) => pass.tend(&named, other.is_some()).await,
     };
-    pass.memory.freshness = pass
+    let freshness = pass
         .schedule()
         .map(|(settings, schedule, since)| Freshness::of(&named, &schedule, settings.timeout, since));
+    let of_claim = |name| Subject::Claim(ObjectId::new(&lock.namespace, name));
+    publish_freshness(
+        operator,
+        &claim_of_lock(&lock.name).map_or(Subject::Set(lock.clone()), of_claim),
+        freshness,
+    );
     let SnapshotPass { memory, managed, .. } = pass;
     let is_open = memory.engine.is_some();
-    let is_kept =
-        is_open || memory.freshness.is_some() || (managed.is_some() && memory.migrations_failure.is_some());
-    _ = if is_kept {
-        operator.snapshots.lock().insert(lock.clone(), memory)
-    } else {
-        operator.snapshots.lock().remove(lock)
-    };
+    let has_run = freshness.is_some() && memory.begun.or(memory.failed_at).is_some();
+    if is_open || has_run || (managed.is_some() && memory.migrations_failure.is_some()) {
+        operator.snapshots.lock().insert(lock.clone(), memory);
+    }
     match result {
         Ok(()) => Retry::No,
         Err(error) => {
@@ -157,9 +155,9 @@ impl SnapshotPass<'_> {
     }
 
     /// With the time that its policy was created. A set with no bound claim has nothing to take a snapshot of.
-    fn schedule(&self) -> Option<(Snapshots, Schedule, Timestamp)> {
+    fn schedule(&self) -> Option<(Snapshots, Arc<Schedule>, Timestamp)> {
         let ((set, effective), settings) = self.managed.as_ref().zip(self.settings())?;
-        let schedule = settings.schedule().ok()??;
+        let schedule = effective.policies.first()?.schedule.clone()?;
         let has_data = self
             .operator
             .index
@@ -325,6 +323,10 @@ impl SnapshotPass<'_> {
             .into_iter()
             .flatten()
             .fold(due, Timestamp::max);
+        if now < due && retry_at.is_none() {
+            self.operator.queue.add_at(Key::Schedules(self.lock.namespace.clone()), due);
+            return Ok(());
+        }
         if now < due || set.terminating {
             self.return_at(due.max(Span::seconds(1).after(now)));
             return Ok(());

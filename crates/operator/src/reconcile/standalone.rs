@@ -8,19 +8,19 @@ use claimkeeper_plan::{EffectivePolicy, ObservedSet, Plan};
 use tokio::time::Instant;
 
 use super::{Pass, report};
-use crate::queue::{Key, Retry};
+use crate::queue::{Cause, Key, Retry};
 use crate::state::Operator;
 
 /// Every new pod takes a while to start. Its events are read only once this many rounds of sampling have found it so.
 const ROUNDS_TO_START: u8 = 4;
 
-pub async fn claim(operator: &Operator, id: &ObjectId) -> Retry {
+pub async fn claim(operator: &Operator, id: &ObjectId, cause: Cause) -> Retry {
     let (started, subject) = (Instant::now(), Subject::Claim(id.clone()));
     let memory = operator.memories.lock().remove(&subject).unwrap_or_default();
     let (found, is_unsure) = {
         let index = operator.index.read();
         let inventory = index.inventory(&id.namespace);
-        let found = inventory.claims.get(&id.name).and_then(|claim| {
+        let found = inventory.claims.get(&id.name).and_then(|ref claim| {
             let (alone, effective) = index.managed_alone(claim)?;
             let mut observed = index.observed_set(&alone);
             observed.troubles.extend(index.diagnose_cached(claim).map(|trouble| (id.name.clone(), trouble)));
@@ -37,13 +37,11 @@ pub async fn claim(operator: &Operator, id: &ObjectId) -> Retry {
     };
     effective.dry_run |= operator.config.dry_run;
     let lock = observed.set.lock();
-    if effective.spec().is_some_and(|spec| spec.snapshots.takes_any())
+    let has_snapshots = effective.spec().is_some_and(|spec| spec.snapshots.takes_any())
         || operator.snapshots.lock().contains_key(&lock)
-    {
-        operator.queue.add(Key::Set(lock));
-    }
+        || operator.reports.lock().get(&subject).is_some_and(|report| report.freshness.is_some());
     let mut pass = Pass::new(operator, observed.set.clone(), Some(effective.clone()), memory);
-    match pass.run_alone(observed, &effective, is_standalone).await {
+    let retry = match pass.run_alone(observed, &effective, is_standalone).await {
         Ok(Some(plan)) => pass.end(Some(plan), started),
         Ok(None) => {
             report::forget(operator, &subject);
@@ -53,7 +51,12 @@ pub async fn claim(operator: &Operator, id: &ObjectId) -> Retry {
             pass.fail(&error);
             pass.end(None, started)
         }
+    };
+    // After the claim's own pass, whose report is to hold the freshness. A sample changes nothing about snapshots.
+    if has_snapshots && cause == Cause::Change {
+        operator.queue.add(Key::Set(lock));
     }
+    retry
 }
 
 impl Pass<'_> {

@@ -23,7 +23,8 @@ pub async fn volume(operator: &Operator, name: &str) -> Retry {
         let is_held = set
             .and_then(|set| inventory.effective_policy(set))
             .is_some_and(|effective| effective.paused || effective.dry_run);
-        let claim = inventory.claims.get(name).map(|claim| &**claim);
+        let claim = inventory.claims.get(name);
+        let claim = claim.as_deref();
         let journal = journal_id(&ObjectId::new(namespace, volume.mark.as_ref()?.set_id().name));
         let is_in_journal = !volume.released && index.journals.contains_key(&journal);
         (!is_held).then(|| (volume.clone(), settle(volume, claim, clock::now()), is_in_journal))

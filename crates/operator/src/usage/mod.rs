@@ -6,15 +6,16 @@ mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use claimkeeper_api::model::{Claim, Pod, Set};
+use claimkeeper_api::model::{ObjectId, PackedClaim, Pod, Set};
 use claimkeeper_cluster::usage::Prometheus;
 use claimkeeper_cluster::{Kind, Query};
 use futures::StreamExt;
 use parking_lot::Mutex;
 
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::{Instant, MissedTickBehavior, timeout};
 
 pub use self::ledger::Ledger;
 use self::ledger::is_nameless;
@@ -27,6 +28,8 @@ use crate::state::Operator;
 
 /// Beyond this many sets of one namespace, a list of all its pods is cheaper than one for each.
 const MAX_SINGLE_LISTS: usize = 3;
+/// Listing the pods of a large cluster takes longer than a round. The claims whose nodes are known do not wait for that.
+const LONGEST_WAIT_FOR_PODS: Duration = Duration::from_secs(3);
 
 pub struct Sampler {
     operator: Arc<Operator>,
@@ -34,11 +37,15 @@ pub struct Sampler {
     turns: Turns,
     /// Those that are waiting for a turn or an answer. They are not asked again meanwhile.
     asking: Mutex<BTreeSet<Request>>,
+    /// The sets that have new samples, and still wait for others of the same round.
+    incomplete: Mutex<BTreeSet<ObjectId>>,
+    /// Held while pods are being listed.
+    placing: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Request {
-    Node(String),
+    Node(Arc<str>),
     /// A namespace, and the number of a batch of its claims.
     Batch(String, usize),
 }
@@ -48,7 +55,7 @@ struct Subject {
     set: Arc<Set>,
     /// Shared by the set's claims in one round, so that the last to be answered holds it alone.
     round: Arc<()>,
-    claim: Arc<Claim>,
+    claim: PackedClaim,
 }
 
 impl Sampler {
@@ -58,6 +65,8 @@ impl Sampler {
             turns: Turns::new(source.at_once(), source.longest_turn()),
             source,
             asking: Mutex::default(),
+            incomplete: Mutex::default(),
+            placing: Arc::default(),
         })
     }
 
@@ -78,41 +87,82 @@ impl Sampler {
         let mut ticks = tokio::time::interval(self.operator.config.usage.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut tasks, mut busy_since) = (JoinSet::new(), Instant::now());
+        // A set is reconciled once in each round. If slow nodes delay some of its samples, it is also reconciled this often.
+        let mut partly = tokio::time::interval(self.operator.config.usage.interval / 10);
+        partly.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 biased;
                 _ = ticks.tick() => {
+                    self.wake_incomplete();
                     if tasks.is_empty() {
                         busy_since = Instant::now();
                     }
-                    for (request, subjects) in self.due().await {
+                    self.follow(&mut tasks).await;
+                    for (request, mut subjects) in self.due() {
+                        subjects.shrink_to_fit();
                         if self.asking.lock().insert(request.clone()) {
                             tasks.spawn(self.clone().ask(request, subjects));
                         }
                     }
+                    partly.reset();
                 }
+                _ = partly.tick(), if !tasks.is_empty() => self.wake_incomplete(),
                 Some(ended) = tasks.join_next() => match ended {
                     Err(panic) => return Error::TaskEnded(panic.to_string()),
-                    Ok(()) if tasks.is_empty() => self.operator.metrics.usage_round_seconds.observe(busy_since.elapsed().as_secs_f64()),
+                    Ok(()) if tasks.is_empty() => {
+                        self.wake_incomplete();
+                        self.operator.metrics.usage_round_seconds.observe(busy_since.elapsed().as_secs_f64());
+                    }
                     Ok(()) => {}
                 },
             }
         }
     }
 
-    async fn due(&self) -> BTreeMap<Request, Vec<Subject>> {
+    fn wake_incomplete(&self) {
+        let sets = std::mem::take(&mut *self.incomplete.lock());
+        sets.into_iter().for_each(|set| self.operator.queue.add_sampled(Key::Set(set)));
+    }
+
+    /// Brings the ledger up to date with the index, and with the pods that may have moved.
+    async fn follow(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
         let operator = &self.operator;
-        let sets = ledger::managed(operator);
-        let mut unplaced = operator.usage.lock().follow(sets);
+        let namespaces: BTreeSet<_> = operator.index.read().owned.keys().cloned().collect();
+        operator.usage.lock().keep_only(&namespaces);
+        let mut unplaced = Vec::new();
+        // One namespace at a time, since a watch that waits for the index's lock blocks admission too.
+        for namespace in &namespaces {
+            let sets = ledger::managed_in(&operator.index.read(), namespace);
+            unplaced.extend(operator.usage.lock().follow(namespace, sets));
+            tokio::task::yield_now().await;
+        }
         // Prometheus needs no node, but only pods show whether a standalone claim should have a series.
         unplaced.retain(|set| self.source.asks_nodes() || is_nameless(set));
+        // Those that an earlier round is still looking for stay unplaced, and come again.
+        let Some(turn) = self.placing.clone().try_lock_owned().ok().filter(|_| !unplaced.is_empty()) else {
+            return;
+        };
+        let sampler = self.clone();
+        tasks.spawn(async move {
+            sampler.place_all(&unplaced).await;
+            drop(turn);
+        });
+        drop(timeout(LONGEST_WAIT_FOR_PODS, self.placing.lock()).await);
+    }
+
+    async fn place_all(&self, unplaced: &[Arc<Set>]) {
         let groups = unplaced.chunk_by(|a, b| a.id.namespace == b.id.namespace);
         let groups = groups.flat_map(|sets| {
             let lists_all = sets.len() > MAX_SINGLE_LISTS || sets.iter().any(|set| is_nameless(set));
             sets.chunks(if lists_all { sets.len() } else { 1 })
         });
-        let lists: Vec<_> = groups.map(|sets| self.place(sets)).collect();
-        futures::stream::iter(lists).for_each_concurrent(QUERIES_AT_ONCE, |list| list).await;
+        let groups: Vec<_> = groups.collect();
+        futures::stream::iter(groups).for_each_concurrent(QUERIES_AT_ONCE, |sets| self.place(sets)).await;
+    }
+
+    fn due(&self) -> BTreeMap<Request, Vec<Subject>> {
+        let operator = &self.operator;
         let mut requests = BTreeMap::<Request, Vec<Subject>>::new();
         if !self.source.asks_nodes() {
             let mut counts = BTreeMap::<String, usize>::new();
@@ -130,7 +180,7 @@ impl Sampler {
         }
         for (subject, node) in operator.usage.lock().subjects() {
             if let Some(node) = node {
-                requests.entry(Request::Node(node.to_owned())).or_default().push(subject);
+                requests.entry(Request::Node(node.clone())).or_default().push(subject);
             }
         }
         requests
@@ -149,25 +199,33 @@ impl Sampler {
     }
 
     async fn ask(self: Arc<Self>, request: Request, subjects: Vec<Subject>) {
-        let (Request::Node(place) | Request::Batch(place, _)) = &request;
-        let claims: Vec<_> = subjects.iter().map(|subject| subject.claim.id.name.as_str()).collect();
-        let answer = self.turns.take(|| Box::pin(self.source.samples(&self.operator, place, &claims))).await;
+        let place: &str = match &request {
+            Request::Node(node) => node,
+            Request::Batch(namespace, _) => namespace,
+        };
+        let ask = async || {
+            let claims: Vec<_> = subjects.iter().map(|subject| subject.claim.name()).collect();
+            self.source.samples(&self.operator, place, &claims).await
+        };
+        let answer = self.turns.take(|| Box::pin(ask())).await;
         let mut ledger = self.operator.usage.lock();
         for subject in subjects {
-            let sample =
-                answer.as_ref().map(|samples| samples.get(&subject.claim.id).cloned()).map_err(String::clone);
+            let id = ObjectId::new(&subject.set.id.namespace, subject.claim.name());
+            let sample = answer.as_ref().map(|samples| samples.get(&id).cloned()).map_err(String::clone);
             let is_absent = matches!(sample, Ok(None));
             let absent = || match &request {
                 Request::Node(node) => Err(format!("the kubelet of {node} has no sample of it")),
                 Request::Batch(..) => Err("Prometheus has no series for it".to_owned()),
             };
             ledger.take(&subject, sample.and_then(|found| found.unwrap_or_else(absent)), is_absent);
-            // The set is reconciled once in each round, unless a slow node delays some of its samples.
-            let (queue, key) = (&self.operator.queue, Key::Set(subject.set.id.clone()));
+            let (queue, set) = (&self.operator.queue, &subject.set.id);
             match Arc::into_inner(subject.round) {
-                _ if is_nameless(&subject.set) => queue.add(Key::Claim(subject.claim.id.clone())),
-                Some(()) => queue.add(key),
-                None => queue.add_after(key, self.operator.config.usage.interval / 10),
+                _ if is_nameless(&subject.set) => queue.add_sampled(Key::Claim(id)),
+                Some(()) => {
+                    self.incomplete.lock().remove(set);
+                    queue.add_sampled(Key::Set(set.clone()));
+                }
+                None => _ = self.incomplete.lock().insert(set.clone()),
             }
         }
         self.asking.lock().remove(&request);

@@ -67,11 +67,8 @@ impl Source {
 
     /// Asks Prometheus, or the kubelet of one Ready node, which has a managed claim if any has.
     pub async fn check(&self, operator: &Operator) -> SourceCheck {
-        let used: BTreeSet<_> =
-            operator.usage.lock().subjects().filter_map(|(_, node)| node.map(str::to_owned)).collect();
-        let node = (operator.index.read().nodes.ready().map(|(name, _)| name))
-            .min_by_key(|name| !used.contains(*name))
-            .map(str::to_owned);
+        let ready: Vec<_> = operator.index.read().nodes.ready().map(|(name, _)| name.to_owned()).collect();
+        let node = ready.into_iter().min_by_key(|name| !operator.usage.lock().has_node(name));
         let (place, what) = match node {
             _ if !self.asks_nodes() => (operator.config.home_namespace.clone(), "Prometheus".to_owned()),
             Some(node) => (node.clone(), format!("the kubelet of {node}")),

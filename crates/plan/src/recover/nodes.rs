@@ -1,6 +1,6 @@
 //! Which nodes exist, and whether the one that a volume is pinned to is among them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use claimkeeper_api::Pairs;
 use claimkeeper_api::model::{Node, Volume};
@@ -15,7 +15,7 @@ pub const NODE_TOPOLOGY_KEYS: &str = "kubernetes.io/hostname,topology.topolvm.io
 pub struct Nodes {
     keys: Vec<String>,
     /// By name: whether it is Ready, and its values of the keys.
-    nodes: BTreeMap<String, (bool, Vec<String>)>,
+    nodes: BTreeMap<String, (bool, Box<[String]>)>,
     /// The nodes that go by each value.
     aliases: BTreeMap<String, Vec<String>>,
     /// Those of the nodes that are Ready.
@@ -58,7 +58,8 @@ impl Nodes {
         let now = node.map(|node| {
             let labels = self.keys.iter().filter_map(|key| node.labels.get(key));
             // Its name counts under every key: a node that has just registered lacks a driver's label for a while.
-            (node.ready, labels.chain([name]).map(str::to_owned).collect::<Vec<_>>())
+            let aliases: BTreeSet<_> = labels.chain([name]).collect();
+            (node.ready, aliases.into_iter().map(str::to_owned).collect::<Box<[_]>>())
         });
         if self.nodes.get(name) == now.as_ref() {
             return Vec::new();
@@ -70,7 +71,10 @@ impl Nodes {
             self.aliases.extend((!bearers.is_empty()).then(|| (alias.clone(), bearers)));
         }
         let after = now.as_ref().map(|(_, aliases)| aliases.clone()).unwrap_or_default();
-        after.iter().for_each(|alias| self.aliases.entry(alias.clone()).or_default().push(name.to_owned()));
+        for alias in &after {
+            // Nearly every value is one node's alone.
+            self.aliases.entry(alias.clone()).or_insert_with(|| Vec::with_capacity(1)).push(name.to_owned());
+        }
         self.nodes.extend(now.map(|now| (name.to_owned(), now)));
         [before, after].concat()
     }

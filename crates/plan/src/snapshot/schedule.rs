@@ -18,7 +18,7 @@ pub struct Pruning<'a> {
 }
 
 /// How old the last good snapshot of a whole set is.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Freshness {
     /// When it was begun, or with none when the policy was created.
     pub since: Timestamp,

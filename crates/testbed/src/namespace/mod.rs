@@ -3,6 +3,7 @@
 mod admission;
 mod backup;
 mod dump;
+mod kubelet_ca;
 mod losses;
 mod objects;
 mod programs;
@@ -18,6 +19,7 @@ use serde_json::{Value, json};
 
 pub use self::admission::{Admission, AdmissionRequest, Webhook};
 pub use self::backup::Backup;
+pub use self::kubelet_ca::KubeletCa;
 pub(crate) use self::losses::PRIVATE_NODE;
 pub use self::servers::{Server, volume_stats};
 pub use self::watch::{Action, Change, Watch};

@@ -4,7 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use axum_server::tls_rustls::RustlsConfig;
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use http::request::Parts;
 use serde_json::{Value, json};
 use tokio::task::AbortHandle;
@@ -32,11 +33,20 @@ impl Namespace {
     /// `answer` gets the head and body of each request. With no answer, the request hangs.
     #[track_caller]
     pub fn serve(&self, answer: impl Fn(&Parts, &str) -> Option<String> + Send + Sync + 'static) -> Server {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a loopback port is free");
+        let files = RustlsConfig::from_pem_file(self.ca_file(), self.ca_file().with_extension("key"));
+        self.serve_at(Ipv4Addr::LOCALHOST, self.block_on(files).expect("reading the certificate"), answer)
+    }
+
+    #[track_caller]
+    pub(super) fn serve_at(
+        &self,
+        host: Ipv4Addr,
+        tls: RustlsConfig,
+        answer: impl Fn(&Parts, &str) -> Option<String> + Send + Sync + 'static,
+    ) -> Server {
+        let listener = TcpListener::bind((host, 0)).expect("a loopback port is free");
         listener.set_nonblocking(true).expect("the socket is open");
         let address = listener.local_addr().expect("the socket is bound");
-        let files = RustlsConfig::from_pem_file(self.ca_file(), self.ca_file().with_extension("key"));
-        let tls = self.block_on(files).expect("reading the certificate");
         let answer = Arc::new(answer);
         let routes =
             axum::Router::new().fallback(async move |head: Parts, body: String| match answer(&head, &body) {
@@ -44,7 +54,9 @@ impl Namespace {
                 None => std::future::pending().await,
             });
         let task = self.cluster().runtime.spawn(async move {
-            axum_server::from_tcp_rustls(listener, tls)?.serve(routes.into_make_service()).await
+            // As in Go, where it is the default.
+            let acceptor = RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor::new());
+            axum_server::from_tcp(listener)?.acceptor(acceptor).serve(routes.into_make_service()).await
         });
         Server { address, task: task.abort_handle() }
     }

@@ -75,7 +75,7 @@ pub async fn grow(
 
 async fn observe(session: &Session, id: &ObjectId) -> Result<(Option<ObservedSet>, Survey), Error> {
     let survey = session.cluster.survey(&id.namespace, Some(&id.name)).await?;
-    let mut observed = Vec::from_iter(survey.claim(id).and_then(|claim| survey.observed_claim(claim)));
+    let mut observed = Vec::from_iter(survey.claim(id).and_then(|claim| survey.observed_claim(&claim)));
     if observed.iter().any(ObservedSet::depends_on_mounts) {
         session.cluster.add_pods_of_claims(&id.namespace, &mut observed).await?;
     }

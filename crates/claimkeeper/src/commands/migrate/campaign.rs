@@ -105,7 +105,7 @@ impl<'a> Campaign<'a> {
         let (session, survey) = (self.session, &self.survey);
         let journals = session.cluster.journals(self.namespace).await.unless(403)?.unwrap_or_default();
         let sets = survey.sets().filter_map(|set| survey.observed_set(&set.id));
-        let claims = survey.standalone_claims(&journals).filter_map(|claim| survey.observed_claim(claim));
+        let claims = survey.standalone_claims(&journals).filter_map(|claim| survey.observed_claim(&claim));
         let is_selected = |it: &ObservedSet| {
             self.flags.0.selector.as_ref().is_none_or(|selector| selector.matches(&it.set.labels))
         };

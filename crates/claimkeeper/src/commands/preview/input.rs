@@ -66,13 +66,14 @@ pub fn by_id(
     for (ManifestPolicy { name, namespace, is_cluster_wide, location, .. }, spec) in read {
         let namespace =
             if is_cluster_wide { String::new() } else { namespace.unwrap_or(session.namespace.clone()) };
-        let (id, spec) = (ObjectId::new(namespace, name), Ok(Spec { dry_run: false, ..spec }));
+        let (id, spec) = (ObjectId::new(namespace, name), Spec { dry_run: false, ..spec });
         let policy = Policy {
             id: id.clone(),
             version: Version::default(),
             generation: 0,
             created: claimkeeper_cluster::clock::now(),
-            spec,
+            schedule: spec.snapshots.schedule().ok().flatten().map(Into::into),
+            spec: Ok(spec),
             status: Status::default(),
         };
         let refuse = |cause: &str| Failure::bad_input(format!("{location}: {} {cause}", policy.title()));

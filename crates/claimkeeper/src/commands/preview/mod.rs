@@ -284,7 +284,7 @@ impl Outcome {
             let mut seen = sightings.remove(name).unwrap_or_default();
             seen.inventory.policies.clone_from(&inventory.policies);
             for claim in inventory.claims.values() {
-                let Some(unused) = seen.judge(claim, survey.classes.as_ref()) else { continue };
+                let Some(unused) = seen.judge(&claim, survey.classes.as_ref()) else { continue };
                 let Some((_, at)) = unused.disposal else { continue };
                 let action =
                     if unused.verdict == Verdict::Pool { RemovalKind::Pool } else { RemovalKind::Delete };
@@ -299,7 +299,7 @@ impl Outcome {
                     claim.membership.as_ref().and_then(|record| inventory.policies.get(&*record.policy));
                 let policy = recorded
                     .filter(|it| policies.contains_key(&it.id) && survey.set_with(&claim.id).is_none());
-                let Some((policy, observed)) = policy.zip(survey.observed_claim(claim)) else { continue };
+                let Some((policy, observed)) = policy.zip(survey.observed_claim(&claim)) else { continue };
                 let plan = claimkeeper_plan::plan(&observed, &Intent::as_is(&observed.set)).claims.pop();
                 self.claims.extend(plan.map(|plan| Selected {
                     namespace: name.clone(),

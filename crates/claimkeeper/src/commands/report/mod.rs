@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use claimkeeper_api::model::{Claim, Pod, Volume};
 use claimkeeper_cluster::usage::Prometheus;
-use claimkeeper_cluster::{Kind, Query, Survey, Tolerate, clock};
+use claimkeeper_cluster::{Kind, Query, Tolerate, clock};
 use claimkeeper_plan::report::{self, UsageRecord};
 use clap::Args;
 use serde_json::json;
@@ -106,7 +106,9 @@ impl Report {
                 )
             }
             None => {
-                let claims: Vec<_> = claims_of(&survey).collect();
+                let all: Vec<_> =
+                    survey.namespaces.values().flat_map(|inventory| inventory.claims.values()).collect();
+                let claims: Vec<&Claim> = all.iter().map(|claim| &**claim).collect();
                 let readings = self.meter.read_claims(session, namespace, &claims, &pods).await;
                 let record = |claim: &&Claim| {
                     Some((
@@ -139,10 +141,6 @@ impl Report {
         };
         Ok(Page { report, scope, notes })
     }
-}
-
-fn claims_of(survey: &Survey) -> impl Iterator<Item = &Claim> {
-    survey.namespaces.values().flat_map(|inventory| inventory.claims.values()).map(|claim| &**claim)
 }
 
 fn notes_on(report: &report::Report, trouble: Option<&str>) -> Vec<String> {

@@ -75,7 +75,7 @@ impl CloneSet {
             |claim: &Claim| claim.terminating || claim.labels.get(keys::CLONED_FROM) != Some(from);
         let existing = |claim: &Value| survey.claim(&session.id(name_of(claim)));
         if let Some(ObjectId { name, .. }) =
-            claims.iter().filter_map(existing).find(|it| is_foreign(it)).map(|it| &it.id)
+            claims.iter().filter_map(existing).find(|it| is_foreign(it)).as_ref().map(|it| &it.id)
         {
             let next = match &set {
                 Some(_) => {

@@ -32,7 +32,7 @@ pub async fn add_overdue(
     let schedule_of = |status: &SetStatus| {
         status.claims.iter().find(|it| it.claim.phase != Phase::Pending).filter(|_| status.opted_in)?;
         let set = match status.standalone {
-            true => survey.observed_claim(survey.claim(&status.set)?)?.set,
+            true => survey.observed_claim(&*survey.claim(&status.set)?)?.set,
             false => survey.namespaces.get(&status.set.namespace)?.sets.get(&status.set.name)?.clone(),
         };
         let effective = survey.effective_policy(&set)?;

@@ -99,7 +99,7 @@ impl Subject {
                     .and_then(|it| it.sets_naming(name).find(|set| set.needs(name)));
                 match set.or(survey.set_with(&session.id(name))) {
                     Some(set) => survey.observed_set(&set.id),
-                    None => survey.claim(&session.id(name)).and_then(|claim| survey.observed_claim(claim)),
+                    None => survey.claim(&session.id(name)).and_then(|claim| survey.observed_claim(&claim)),
                 }
             }
         };

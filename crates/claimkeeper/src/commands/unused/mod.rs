@@ -59,14 +59,14 @@ pub async fn leftovers(session: &Session, namespace: &str) -> Result<Vec<Leftove
     // The claims first, so that a set which is created meanwhile does not look absent.
     let survey = cluster.survey(namespace, None).await?;
     let mut sightings = cluster.observe_namespaces(namespace).await?;
-    let claims = survey.namespaces.values().flat_map(|inventory| inventory.claims.values());
+    let claims = survey.namespaces.values().flat_map(|inventory| inventory.claims.unbound());
     let mut restores = awaiting_restore(cluster, claims.map(|claim| &**claim)).await?;
     let mut found = Vec::new();
     for (namespace, inventory) in &survey.namespaces {
         let observed = sightings.remove(namespace).unwrap_or_default();
         found.extend(inventory.claims.values().filter_map(|claim| {
             let UnusedStatus { set, is_guess, verdict, finding, idle, .. } =
-                observed.judge(claim, survey.classes.as_ref())?;
+                observed.judge(&claim, survey.classes.as_ref())?;
             let idle_since = idle.filter(|idle| Some(*idle) == claim.idle()).map(|idle| idle.since);
             Some(Leftover {
                 id: claim.id.clone(),

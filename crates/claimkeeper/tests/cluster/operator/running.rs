@@ -74,9 +74,26 @@ fn a_namespace_of_another_shard_or_outside_the_list_is_left_alone_until_it_is_ha
     assert!(work_of(&operator).iter().all(|write| write.namespace == ns.name()));
     assert_eq!(other.apply("deployer", true, managed().size("20Gi").build()).unwrap_err().code, 422);
 
+    let held = || sample(&operator, "claimkeeper_cached_claims");
+    let own = ns.requests().len() as f64;
+    assert_eq!(held(), Some(own), "it holds a claim of another shard");
+
     label(other.name());
     other.settle_at("10Gi", "10Gi");
-    assert_eq!(unlisted.requests(), ["5Gi"]);
+    assert_eq!((unlisted.requests(), held()), (vec!["5Gi".to_owned()], Some(own + 1.0)));
+
+    // A claim that waits for a volume keeps that volume from being destroyed, whichever shard it is in.
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": "absent"});
+    other.create(json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "waiting"}, "spec": spec}));
+    ns.wait_for("the waiting claim to be held", || held() == Some(own + 2.0));
+    other.patch(
+        "namespaces",
+        other.name(),
+        json!({"metadata": {"labels": {"claimkeeper.io/shard": "another"}}}),
+    );
+    ns.wait_for("the bound claim to be dropped", || held() == Some(own + 1.0));
+    other.delete("persistentvolumeclaims", "waiting");
+    ns.wait_for("the waiting claim to be dropped", || held() == Some(own));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::SystemTime;
 
-use claimkeeper_testbed::volume_stats;
+use claimkeeper_testbed::{KubeletCa, volume_stats};
 
 use super::autoscale::{Kubelets, autoscaling, await_capacities, sampling};
 use super::*;
@@ -112,4 +112,26 @@ fn prometheus_is_asked_with_the_token_ca_headers_and_matchers() {
         "operator --usage-source prometheus --prometheus-url http://localhost --prometheus-header hunter2",
     );
     assert!(!malformed.expect_code(2).expect_text("Name: value").contains("hunter2"));
+}
+
+#[test]
+fn every_connection_to_a_kubelet_but_the_first_resumes_its_session() {
+    let ns = with_a_policy("sessions");
+    let (ca, asked, namespace) = (KubeletCa::new(&ns), Arc::new(AtomicUsize::new(0)), ns.name().to_owned());
+    let count = asked.clone();
+    let _kubelet = ca.serve(&ns.add_node("a"), move || {
+        count.fetch_add(1, Ordering::SeqCst);
+        Some(
+            json!({"pods": [{"volume": [7, volume_stats(&namespace, "data-db-0", 10 * GI, 9 * GI)]}]})
+                .to_string(),
+        )
+    });
+    ns.create(db().replicas(1).on_private_nodes(&ns).build());
+    ns.wait_ready("db");
+    let trust = format!("--kubelet-ca-file={}", ca.file.display());
+    let _operator = ns.installed_operator().args(["--usage-interval=200ms", &trust]).start();
+    await_capacities(&ns, &["13Gi"]);
+    ns.wait_for("five samples, four of them resumed", || {
+        asked.load(Ordering::SeqCst) >= 5 && ca.resumed() >= 4
+    });
 }

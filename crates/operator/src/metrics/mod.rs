@@ -1,14 +1,16 @@
 //! Prometheus metrics. Those that name an object are made afresh for each scrape, so none outlives it.
 
+mod subjects;
+
 use std::collections::BTreeMap;
-use std::fmt::{self, Debug, Write};
+use std::fmt::Debug;
+use std::iter::once;
+use std::sync::Arc;
 
 use claimkeeper_api::Reason;
 use claimkeeper_api::autoscale::Cause;
-use claimkeeper_api::model::{Miss, ObjectId, Role, Subject, Volume, claim_of_lock};
-use claimkeeper_cluster::clock;
+use claimkeeper_api::model::{Miss, ObjectId, Role, Volume};
 use claimkeeper_plan::pool::{self, PoolState};
-use claimkeeper_plan::snapshot::Freshness;
 use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -16,7 +18,6 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry, Unit};
 
-use crate::reconcile::Report;
 use crate::state::Operator;
 
 const PREFIX: &str = "claimkeeper";
@@ -143,41 +144,6 @@ fn with_reason(mut labels: Labels, reason: Reason) -> Labels {
     labels
 }
 
-/// These have a series for every standalone claim. In a registry they would take more memory than the claims do.
-fn write_subjects(text: &mut String, operator: &Operator) -> fmt::Result {
-    let reports = operator.reports.lock();
-    let mut gauge = |name: &str, help: &str, series: &dyn Fn(&Report) -> Vec<(String, String)>| {
-        writeln!(text, "# HELP {PREFIX}_{name} {help}.\n# TYPE {PREFIX}_{name} gauge")?;
-        reports.iter().try_for_each(|(subject, report)| {
-            let kind =
-                if matches!(subject, Subject::Set(_)) { "statefulset" } else { "persistentvolumeclaim" };
-            let ObjectId { namespace, name: own } = subject.id();
-            series(report).into_iter().try_for_each(|(labels, value)| {
-                writeln!(text, r#"{PREFIX}_{name}{{namespace="{namespace}",{kind}="{own}"{labels}}} {value}"#)
-            })
-        })
-    };
-    let labels_of = |reason: Reason| format!(r#",state="{}",reason="{reason}""#, reason.state());
-    gauge("claims", "Managed claims, by state and reason", &|report| {
-        let mut counts = BTreeMap::<Reason, usize>::new();
-        report.claims.iter().for_each(|reason| *counts.entry(*reason).or_default() += 1);
-        counts.into_iter().map(|(reason, count)| (labels_of(reason), count.to_string())).collect()
-    })?;
-    gauge("templates", "Managed sets whose claim templates have something outstanding", &|report| {
-        let labels =
-            report.template.map(|reason| format!(r#"{},midway="{}""#, labels_of(reason), report.midway));
-        Vec::from_iter(labels.map(|labels| (labels, "1".to_owned())))
-    })?;
-    gauge("usage_ratio", "How full a standalone claim, or the fullest claim of a set, is", &|report| {
-        Vec::from_iter(
-            report.fullest.map(|percent| (String::new(), format!("{:?}", f64::from(percent) / 100.0))),
-        )
-    })?;
-    gauge("usage_unread_claims", "Managed claims that have no current sample", &|report| {
-        Vec::from_iter((report.unread > 0).then(|| (String::new(), report.unread.to_string())))
-    })
-}
-
 fn add_leftovers(registry: &mut Registry, operator: &Operator) {
     let unused: Gauges =
         add(registry, "unused_claims", "Claims that managed sets have left behind, by state and reason");
@@ -233,43 +199,22 @@ fn add_migrations(registry: &mut Registry, operator: &Operator) {
     }
 }
 
-fn add_snapshots(registry: &mut Registry, operator: &Operator) {
-    let (age, overdue, now) = (Gauges::default(), Gauges::default(), clock::now());
-    for (lock, memory) in operator.snapshots.lock().iter() {
-        let Some(Freshness { since, overdue_at, .. }) = memory.freshness else { continue };
-        let of_claim = |name: &str| {
-            vec![("namespace", lock.namespace.clone()), ("persistentvolumeclaim", name.to_owned())]
-        };
-        let labels = claim_of_lock(&lock.name).map_or_else(|| set_labels(lock), of_claim);
-        age.get_or_create(&labels).set(now.duration_since(since).as_secs().max(0));
-        overdue
-            .get_or_create(&labels)
-            .set(overdue_at.map_or(0, |at| now.duration_since(at).as_secs().max(0)));
-    }
-    let help = "The age of the last whole, ready snapshot of a set that has a schedule; with none, the age of its policy";
-    registry.register_with_unit("snapshot_age", help, Unit::Seconds, age);
-    registry.register_with_unit(
-        "snapshot_overdue",
-        "For how long a scheduled snapshot has been overdue",
-        Unit::Seconds,
-        overdue,
-    );
-}
-
-pub fn render(operator: &Operator) -> String {
+/// The text of a scrape, in pieces.
+pub fn render(operator: Arc<Operator>) -> impl Iterator<Item = String> + Send {
     let registry = &mut Registry::with_prefix(PREFIX);
-    let depth = operator.queue.depth().try_into().unwrap_or(i64::MAX);
-    add::<Gauge>(registry, "queue_depth", "Sets and policies that await or have a worker").set(depth);
+    let count = |count: usize| count.try_into().unwrap_or(i64::MAX);
+    add::<Gauge>(registry, "queue_depth", "Sets and policies that await or have a worker")
+        .set(count(operator.queue.depth()));
     add::<Gauge>(registry, "leader", "1 on the replica that does the work")
         .set(operator.phase().leading.into());
-    add_leftovers(registry, operator);
-    add_volumes(registry, operator);
-    add_migrations(registry, operator);
-    add_snapshots(registry, operator);
-    let mut text = String::new();
+    let cached = operator.index.read().inventories().map(|(_, inventory)| inventory.claims.len()).sum();
+    add::<Gauge>(registry, "cached_claims", "Claims that this replica holds in memory, managed or not")
+        .set(count(cached));
+    add_leftovers(registry, &operator);
+    add_volumes(registry, &operator);
+    add_migrations(registry, &operator);
+    let (mut first, mut last) = (String::new(), String::new());
     // Writing to a String cannot fail.
-    let _ = encode_registry(&mut text, &operator.metrics.registry)
-        .and(write_subjects(&mut text, operator))
-        .and(encode(&mut text, registry));
-    text
+    let _ = encode_registry(&mut first, &operator.metrics.registry).and(encode(&mut last, registry));
+    once(first).chain(subjects::render(operator)).chain(once(last))
 }
