@@ -22,6 +22,9 @@ pub struct HookJob {
     /// Where its creation is in the history.
     position: usize,
     has_passed: bool,
+    set: String,
+    /// Its operation stops the replicas together.
+    is_of_a_restore: bool,
 }
 
 fn hook_jobs(store: &Store) -> Vec<HookJob> {
@@ -34,7 +37,15 @@ fn hook_jobs(store: &Store) -> Vec<HookJob> {
         };
         if change.before.is_none() {
             let (point, pod) = (variable("CLAIMKEEPER_HOOK"), variable("CLAIMKEEPER_POD"));
-            jobs.push(HookJob { name: job.name().to_owned(), point, pod, position, has_passed: false });
+            jobs.push(HookJob {
+                name: job.name().to_owned(),
+                point,
+                pod,
+                position,
+                has_passed: false,
+                set: variable("CLAIMKEEPER_SET"),
+                is_of_a_restore: variable("CLAIMKEEPER_OPERATION") == "SnapshotRestore",
+            });
         } else if let Some(known) = jobs.iter_mut().rfind(|it| it.name == job.name()) {
             known.has_passed |= job.condition("Complete").is_some();
         }
@@ -149,7 +160,10 @@ impl World {
         let jobs: Vec<_> =
             jobs.iter().filter(|job| ["beforeStop", "afterStart"].contains(&job.point.as_str())).collect();
         let is_answered = |index: usize| {
-            jobs.get(index + 1).is_some_and(|next| next.point == "afterStart" && next.pod == jobs[index].pod)
+            let (job, mut later) = (jobs[index], jobs[index + 1..].iter());
+            let next =
+                later.find(|next| next.set == job.set && (!job.is_of_a_restore || next.pod == job.pod));
+            next.is_some_and(|next| next.point == "afterStart" && next.pod == job.pod)
         };
         (0..jobs.len())
             .find(|index| jobs[*index].point == "beforeStop" && !is_answered(*index))

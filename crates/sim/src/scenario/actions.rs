@@ -4,7 +4,7 @@ use claimkeeper_testbed::{Object, SetBuilder};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::run::{Release, Run, resource};
+use super::run::{Release, Run, STANDALONE, resource};
 use super::*;
 use crate::{
     CLAIMS, CONFIG_MAPS, Connection, MIGRATIONS, NAMESPACE, NAMESPACES, NODES, PODS, SETS, VOLUMES, Waiver,
@@ -92,6 +92,25 @@ impl Run<'_> {
                 self.waive(ORDINALS.filter(|_| verb == "rollback"), Waiver::OlderState);
                 format!("migration {verb} {}", self.latest_migration())
             }
+            CommandLine::Evacuate(ordinal) => {
+                format!(
+                    "evacuate node/{}",
+                    self.world.volume_of(&claim(ordinal)).at(NODE_OF_VOLUME).as_str().unwrap_or("a")
+                )
+            }
+            CommandLine::Campaign(class) => {
+                format!("migrate -A --from-class {} --class {class} --accept-downtime", self.setting.class)
+            }
+            CommandLine::MigrateClaim(class) => {
+                format!("migrate pvc/{STANDALONE} --class {class} --accept-downtime")
+            }
+            CommandLine::Snapshot(number) => format!("snapshot create db --name s{number}"),
+            CommandLine::DeleteSnapshot(number) => format!("snapshot delete s{number}"),
+            CommandLine::RestoreSnapshot(number) => {
+                self.waive(ORDINALS, Waiver::OlderState);
+                format!("snapshot restore db --from s{number} --accept-downtime")
+            }
+            CommandLine::UndoRestore => "snapshot undo db --accept-downtime".to_owned(),
         };
         let command = self.world.spawn(&format!("{words} --yes --timeout 10s"));
         let connection = (*command).clone();
@@ -206,7 +225,13 @@ impl Run<'_> {
     }
 
     fn latest_migration(&self) -> String {
-        format!("move-{}", self.migrations.get())
+        // A command chooses the names of those that it makes.
+        let of_set = self.world.list(MIGRATIONS).into_iter().filter(|it| it["spec"]["statefulSet"] == "db");
+        let latest = of_set.max_by_key(|it| it.text("/metadata/creationTimestamp").to_owned());
+        match latest.filter(|_| self.setting.theme == Theme::Moves) {
+            Some(migration) => migration.name().to_owned(),
+            None => format!("move-{}", self.migrations.get()),
+        }
     }
 
     async fn migrate(&self, mut spec: Value) {

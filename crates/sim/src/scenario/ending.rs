@@ -207,6 +207,7 @@ impl Run<'_> {
             let recorded = history
                 .items("/changes")
                 .iter()
+                .filter(|it| it["what"] == "size")
                 .try_fold("10Gi", |size, it| (it["from"] == size).then(|| it.text("/to")));
             require(recorded == request.as_str(), "the standalone claim's history is not that of its size")?;
             require(
@@ -215,6 +216,16 @@ impl Run<'_> {
             )?;
         }
         for claim in world.list(CLAIMS) {
+            // A person who deletes the journal of a rename, and then goes back, is left with the claims of the new name.
+            // They never had a volume.
+            let is_for_a_rename = claim["metadata"]["labels"]["claimkeeper.io/transfer"] == "rename"
+                && claim["status"]["phase"] == "Pending";
+            if is_for_a_rename
+                && self.has_dropped_journal.get()
+                && !names.iter().any(|name| claim.name().starts_with(name))
+            {
+                continue;
+            }
             let pod = pod_of(claim.name());
             if !world.exists(PODS, pod) || (claim.name().starts_with("wal-") && !release.has_wal) {
                 // One whose set came and went while no operator saw it has no record, and is a person's to delete.
@@ -222,8 +233,7 @@ impl Run<'_> {
                     || claim.name().starts_with("wal-")
                     || annotation(&claim, "member").is_null();
                 // So is a copy's claim that a backup brings back without its journal.
-                let may_stay = !claim.name().starts_with("claimkeeper-")
-                    || (self.has_restored.get() && self.has_dropped_journal.get());
+                let may_stay = !claim.name().starts_with("claimkeeper-") || self.has_restored.get();
                 require(is_for_a_person && may_stay, "a claim is left over")?;
                 continue;
             }

@@ -26,17 +26,21 @@ impl Scenario {
         let rng = &mut Rng::with_seed(seed);
         let theme = match THEMES[seed as usize % THEMES.len()] {
             Theme::Pools if seed % 16 > 8 => Theme::Templates,
+            Theme::Migration if seed % 16 > 8 => Theme::Moves,
+            Theme::Cleanup if seed % 16 > 8 => Theme::Snapshots,
             theme => theme,
         };
         let setting = Setting {
             theme,
             // A migration takes most of a run's time, and two replicas show the order of turns.
             replicas: match theme {
-                Theme::Migration | Theme::Disasters => 2,
+                Theme::Migration | Theme::Moves | Theme::Snapshots | Theme::Disasters => 2,
                 _ => 3,
             },
             class: match theme {
                 Theme::Rewrite | Theme::Migration => pick(rng, &["standard", "late", "offline"]),
+                // Its volumes are pinned to a node.
+                Theme::Moves => "late",
                 _ => pick(rng, &["standard", "late", "late"]),
             },
             when_deleted: pick(rng, &["Retain", "Delete"]),
@@ -58,6 +62,10 @@ impl Scenario {
             Step { timing: rng.u64(..), fault, action: Some(action(rng, theme)), pause }
         });
         let mut steps: Vec<_> = steps.collect();
+        if theme == Theme::Snapshots {
+            // So that there is often one to restore.
+            steps[0].action = Some(Action::Command(CommandLine::Snapshot(0)));
+        }
         // By chance alone, a recovery would hardly ever be called off while its delete is on its way.
         for next in 1..steps.len() {
             if let Step {
@@ -207,6 +215,40 @@ fn action(rng: &mut Rng, theme: Theme) -> Action {
             resize,
             RollOut,
         ],
+        Theme::Moves => {
+            let evacuate = Command(Evacuate(ordinal % 2));
+            let (campaign, of_claim) = (Command(Campaign(destination)), Command(MigrateClaim(destination)));
+            &[
+                evacuate,
+                evacuate,
+                evacuate,
+                campaign,
+                of_claim,
+                steer,
+                steer,
+                DeleteMigration,
+                DeletePod(ordinal),
+                resize,
+                RollOut,
+            ]
+        }
+        Theme::Snapshots => {
+            let number = pick(rng, &[0, 0, 1]);
+            let restore = Command(RestoreSnapshot(number));
+            &[
+                Command(Snapshot(number)),
+                Command(DeleteSnapshot(number)),
+                restore,
+                restore,
+                restore,
+                Command(UndoRestore),
+                Command(Abandon),
+                Migrate("standard"),
+                DeletePod(ordinal),
+                scale,
+                resize,
+            ]
+        }
         Theme::Disasters => {
             &[resize, grow, migrate, migrate, loss, DeleteJournal, DeleteNamespace, RestoreBackup]
         }

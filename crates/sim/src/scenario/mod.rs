@@ -36,6 +36,10 @@ enum Theme {
     Cleanup,
     Pools,
     Migration,
+    /// Volumes leave a node, a campaign moves a class, and a standalone claim is migrated.
+    Moves,
+    /// Snapshots are taken by hand, on a schedule and before other work, and are restored.
+    Snapshots,
     /// Journals, namespaces and whole clusters are lost.
     Disasters,
     Everything,
@@ -144,6 +148,17 @@ enum CommandLine {
     DrainPool,
     /// This subcommand of `migration`.
     Migration(&'static str),
+    /// The node of this replica's volume.
+    Evacuate(u32),
+    /// From the set's class to this one.
+    Campaign(&'static str),
+    /// The standalone claim, to this class.
+    MigrateClaim(&'static str),
+    /// Each of these takes the snapshot with this number.
+    Snapshot(u8),
+    DeleteSnapshot(u8),
+    RestoreSnapshot(u8),
+    UndoRestore,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use super::generate::DESTINATIONS;
 use super::*;
 use crate::server::Model;
-use crate::{CLUSTER_POLICIES, Command, Operator, POLICIES, World, trace};
+use crate::{CLUSTER_POLICIES, Command, Operator, PODS, POLICIES, World, trace};
 
 /// A claim of no set, and its pod.
 pub(super) const STANDALONE: &str = "files";
@@ -129,12 +129,19 @@ impl Run<'_> {
                 json!([{"start": "07:00", "duration": "62m"}, {"start": "08:04", "duration": "600m"}]);
             db["disruption"] = json!({"windows": windows, "hooks": self.world.add_hooks().await});
         }
+        if self.setting.theme == Theme::Snapshots {
+            // A run begins at 08:00, so the schedule has its one turn during the steps or soon after them.
+            db["snapshots"] = json!({"before": ["Delete", "Migrate"], "schedule": "1 8 * * *", "keep": {"count": 2}, "timeout": "30s"});
+        }
         let pool = json!({"action": "Pool", "templates": ["data"], "pool": {"maxVolumes": 2}});
         if self.setting.has_cluster_policy {
             (db["namespaceSelector"], db["claimSelector"]) = (json!({}), json!({}));
             db["claims"] = json!([db["claims"][0], {"selector": {"matchLabels": {"app": STANDALONE}}, "autoscale": {"max": "40Gi"}}]);
             self.world.create(resource("ClusterVolumePolicy", "db", db)).await;
             self.world.add_standalone(STANDALONE, json!({"labels": {"app": STANDALONE}})).await;
+            if self.setting.theme == Theme::Moves {
+                self.give_standalone_pod_a_controller().await;
+            }
         } else {
             self.world.create(resource("VolumePolicy", "db", db)).await;
         }
@@ -145,6 +152,17 @@ impl Run<'_> {
                 json!({"statefulSets": ["runner-*"], "unused": pool}),
             ))
             .await;
+    }
+
+    /// A migration refuses to stop a pod that nothing would start again.
+    async fn give_standalone_pod_a_controller(&self) {
+        self.world.delete(PODS, STANDALONE).await;
+        let mounting = |set: &mut Value| {
+            set["spec"]["volumeClaimTemplates"] = json!([]);
+            set["spec"]["template"]["spec"]["volumes"] =
+                json!([{"name": "data", "persistentVolumeClaim": {"claimName": STANDALONE}}]);
+        };
+        self.world.create(SetBuilder::new("web").replicas(1).edit(mounting).build()).await;
     }
 
     async fn take(&self, step: &Step) {
