@@ -55,15 +55,20 @@ pub fn build_claimkeeper(profile: Profile) -> Result<PathBuf> {
     build("build", profile, &[])
 }
 
-/// Returns the content of a program that needs no library on Linux, and only the system's own elsewhere.
+/// Returns the content of [`build_static`]'s program.
 pub fn build_portable(profile: Profile) -> Result<Vec<u8>> {
+    let path = build_static(profile)?;
+    fs::read(&path).with_context(|| format!("reading {}", path.display()))
+}
+
+/// Returns the path of a program that needs no library on Linux, and only the system's own elsewhere.
+pub fn build_static(profile: Profile) -> Result<PathBuf> {
     // Unlike RUSTFLAGS, these reach the last crate alone, so the ordinary build's dependencies are reused.
     let mut flags = vec!["--locked", "--", "-Cstrip=symbols"];
     if cfg!(target_os = "linux") {
         flags.push("-Ctarget-feature=+crt-static");
     }
-    let path = build("rustc", profile, &flags)?;
-    fs::read(&path).with_context(|| format!("reading {}", path.display()))
+    build("rustc", profile, &flags)
 }
 
 fn build(subcommand: &str, profile: Profile, flags: &[&str]) -> Result<PathBuf> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use claimkeeper_image::{Compression, Config, Tree, oci_archive};
+use claimkeeper_image::{Archive, Compression, Config, Tree, oci_archive};
 
 use crate::artifact::{self, LICENSE, mebibytes};
 use crate::cargo::{self, Profile};
@@ -28,15 +28,7 @@ pub fn build(profile: Profile) -> Result<PathBuf> {
         Profile::Debug => ("claimkeeper-debug.tar", Compression::None),
         Profile::Shipped => ("claimkeeper.tar", Compression::Gzip),
     };
-    let root = Tree::new().executable(PROGRAM, cargo::build_portable(profile)?).file("/LICENSE", LICENSE);
-    let config = Config {
-        user: Some(USER.into()),
-        entrypoint: vec![PROGRAM.into()],
-        labels: LABELS.map(|(key, value)| (key.into(), value.into())).into(),
-        ..Config::named(NAME)
-    };
-
-    let archive = oci_archive(&config, &root, compression)?;
+    let archive = archive(NAME, cargo::build_portable(profile)?, compression)?;
     let size = mebibytes(archive.layer_size);
     ensure!(
         profile == Profile::Debug || archive.layer_size <= SIZE_LIMIT,
@@ -46,6 +38,17 @@ pub fn build(profile: Profile) -> Result<PathBuf> {
     let path = artifact::write(&artifact::directory("image")?, file, &archive.bytes)?;
     println!("{}: {NAME}, {size}, {}", path.display(), archive.digest);
     Ok(path)
+}
+
+pub fn archive(name: &str, program: Vec<u8>, compression: Compression) -> Result<Archive> {
+    let root = Tree::new().executable(PROGRAM, program).file("/LICENSE", LICENSE);
+    let config = Config {
+        user: Some(USER.into()),
+        entrypoint: vec![PROGRAM.into()],
+        labels: LABELS.map(|(key, value)| (key.into(), value.into())).into(),
+        ..Config::named(name)
+    };
+    Ok(oci_archive(&config, &root, compression)?)
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ mod record_journals;
 mod sim;
 mod smoke;
 mod test;
+mod upgrade;
 
 use clap::Parser;
 
@@ -72,6 +73,12 @@ enum Task {
     Dist(dist::Options),
     /// Install from Git and from the release archive, and grow a set with each
     Smoke,
+    /// Install an earlier release on a real node, give it work, and upgrade it with Helm. It needs root
+    Upgrade {
+        /// The commit of that release
+        #[arg(long, value_name = "COMMIT", default_value = "b2fcd4d")]
+        from: String,
+    },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -89,5 +96,6 @@ fn main() -> anyhow::Result<()> {
         Task::Image { debug } => image::build(cargo::Profile::debug_if(debug)).map(drop),
         Task::Dist(options) => dist::run(&options),
         Task::Smoke => smoke::run(),
+        Task::Upgrade { from } => upgrade::run(&from),
     }
 }

@@ -75,16 +75,20 @@ impl Row {
     }
 }
 
+fn line([name, ours, baseline, ratio, target]: [&str; 5]) -> String {
+    format!("{name:<40} {ours:>12} {baseline:>12} {ratio:>7} {target:>9}")
+}
+
+impl std::fmt::Display for Row {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&line([&self.name, &self.ours, &self.baseline, &self.ratio, &self.target]))
+    }
+}
+
 /// Prints the table, and fails if a row is over its target.
 pub fn report(rows: &[Row]) -> Result<()> {
-    let print = |[name, ours, baseline, ratio, target]: [&str; 5]| {
-        println!("{name:<32} {ours:>12} {baseline:>12} {ratio:>7} {target:>9}");
-    };
-    println!();
-    print(["", "claimkeeper", "baseline", "ratio", "target"]);
-    for row in rows {
-        print([&row.name, &row.ours, &row.baseline, &row.ratio, &row.target]);
-    }
+    println!("\n{}", line(["", "claimkeeper", "baseline", "ratio", "target"]));
+    rows.iter().for_each(|row| println!("{row}"));
     let missed: Vec<_> = rows.iter().filter(|row| row.missed).map(|row| &*row.name).collect();
     ensure!(missed.is_empty(), "over target: {}", missed.join(", "));
     Ok(())

@@ -1,12 +1,15 @@
 //! `cargo xtask demo`. Ctrl-C needs no handler: the testbed cleans up however this process ends.
 
 mod autoscale;
+mod cluster_policy;
+mod evacuate;
 mod grow;
 mod migrate;
 mod operator;
 mod pool;
 mod recover;
 mod snapshot;
+mod template;
 mod terminal;
 
 use std::path::PathBuf;
@@ -26,7 +29,10 @@ const SCENES: &[(&str, Scene)] = &[
     ("recover", recover::play),
     ("pool", pool::play),
     ("autoscale", autoscale::play),
+    ("everything", cluster_policy::play),
+    ("template", template::play),
     ("migrate", migrate::play),
+    ("evacuate", evacuate::play),
     ("snapshot", snapshot::play),
 ];
 

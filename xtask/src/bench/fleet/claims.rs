@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::gauges::memory;
 use super::kubelets::Kubelets;
-use super::objects::{REPLICAS, fleet_policy};
+use super::objects::{REPLICAS, fleet_policy, running_status};
 use super::population::Fleet;
 use super::rest::rounds;
 use super::speed::listing;
@@ -38,11 +38,7 @@ pub fn measure(claimkeeper: &Path, sets: usize) -> Result<Vec<Row>> {
         ns.delete("statefulsets", &release.name);
         // A standalone claim is sampled only once its pod has started.
         for ordinal in 0..REPLICAS {
-            ns.patch(
-                "pods",
-                &format!("{}-{ordinal}/status", release.name),
-                json!({"status": {"phase": "Running"}}),
-            );
+            ns.patch("pods", &format!("{}-{ordinal}/status", release.name), running_status());
         }
     });
     site.home.create(policy);

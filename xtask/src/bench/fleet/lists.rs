@@ -18,9 +18,15 @@ pub fn is_list(request: &Request) -> bool {
 }
 
 impl Lists {
+    /// Pods are listed for the first samples, which readiness does not wait for.
+    pub fn at_start(requests: &[Request]) -> Self {
+        Self::among(requests.iter().filter(|request| request.resource != "pods"))
+    }
+
     pub fn among<'a>(requests: impl IntoIterator<Item = &'a Request>) -> Self {
-        let lists =
-            requests.into_iter().filter(|it| is_list(it) && it.succeeded() && !it.uri.contains("continue="));
+        let lists = requests.into_iter().filter(|it| {
+            is_list(it) && it.succeeded() && !it.uri.contains("continue=") && !it.uri.ends_with("limit=1")
+        });
         Self(lists.map(|list| list.uri.clone()).collect::<BTreeSet<_>>().into_iter().collect())
     }
 

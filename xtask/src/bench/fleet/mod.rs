@@ -1,8 +1,10 @@
 //! What the operator costs on a large cluster.
 
 pub mod claims;
+mod copies;
 mod gauges;
 mod kubelets;
+pub mod large;
 mod lists;
 mod objects;
 mod population;
@@ -18,11 +20,15 @@ use claimkeeper_testbed::{Cluster, Components, Namespace, Operator, OperatorRun}
 
 use self::kubelets::Kubelets;
 use self::population::{Fleet, SETS_PER_NAMESPACE};
-use super::table::Row;
+use self::rest::Targets;
+use super::table::{MIB, Row};
 use crate::crds;
 
 /// Each of three measurements changes namespaces of its own.
 pub const FEWEST_SETS: usize = 3 * SETS_PER_NAMESPACE;
+
+/// As the chart sets it.
+const TUNABLES: &str = "glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=65536";
 
 struct Site<'a> {
     claimkeeper: &'a Path,
@@ -33,21 +39,16 @@ struct Site<'a> {
 }
 
 pub fn measure(claimkeeper: &Path, sets: usize) -> Result<Vec<Row>> {
-    let mut rows = measure_at(claimkeeper, sets)?;
-    if sets / 10 >= FEWEST_SETS {
-        rows.extend(measure_at(claimkeeper, sets / 10)?.into_iter().map(Row::without_target));
-    }
-    Ok(rows)
-}
-
-fn measure_at(claimkeeper: &Path, sets: usize) -> Result<Vec<Row>> {
     let cluster = Cluster::start_with(Components::ApiServer)?;
     crds::install(&cluster, claimkeeper)?;
     let fleet = timed(&format!("creating {sets} sets"), || Fleet::create(&cluster, sets));
     let (kubelets, home) = (Kubelets::start(&fleet), cluster.namespace("operator"));
     let site = Site { claimkeeper, cluster: &cluster, home, fleet, kubelets };
     timed("adopting the fleet", || site.adopt())?;
-    let (mut rows, requests) = rest::measure(&site)?;
+
+    let (mut rows, requests) =
+        rest::measure(&site, Targets { settled: 36 * MIB, peak: 64 * MIB, sampling: Some(0.04) })?;
+    rows.extend(rest::measure_idle(&site)?);
     rows.extend(speed::measure(&site, &requests)?);
     Ok(rows.into_iter().map(|row| row.under(&format!("{sets} sets"))).collect())
 }
@@ -57,8 +58,12 @@ impl Site<'_> {
         // A write to the fleet should show in the table, rather than as a write out of scope.
         let namespaces = self.fleet.namespaces.iter();
         (self.home.cluster_wide_operator(self.claimkeeper).leader_elect())
-            .args([format!("--kubelet-ca-file={}", self.home.ca_file().display())])
-            .with(|run| namespaces.fold(run.timed(), |run, ns| run.allow_namespace(ns.name())))
+            .args([format!("--kubelet-ca-file={}", self.kubelets.ca_file().display())])
+            .with(|run| {
+                namespaces.fold(run.timed().env("GLIBC_TUNABLES", TUNABLES), |run, ns| {
+                    run.allow_namespace(ns.name())
+                })
+            })
     }
 
     /// The first run records each claim's policy, and each policy's status.
@@ -80,11 +85,14 @@ impl Site<'_> {
 /// Asks seldom, since rendering the fleet's metrics is work too.
 fn patiently(what: &str, mut condition: impl FnMut() -> bool) -> Result<()> {
     let start = Instant::now();
-    while !condition() {
+    loop {
+        let asked = Instant::now();
+        if condition() {
+            return Ok(());
+        }
         ensure!(start.elapsed() < Duration::from_mins(10), "timed out waiting for {what}");
-        sleep(Duration::from_secs(1));
+        sleep(Duration::from_secs(1).max(asked.elapsed() * 2));
     }
-    Ok(())
 }
 
 fn timed<T>(what: &str, work: impl FnOnce() -> T) -> T {
@@ -92,4 +100,13 @@ fn timed<T>(what: &str, work: impl FnOnce() -> T) -> T {
     let result = work();
     eprintln!("fleet: {what} took {:.1?}", start.elapsed());
     result
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_operator_is_measured_with_the_charts_settings_of_the_allocator() {
+        let deployment = include_str!("../../../../charts/claimkeeper/templates/deployment.yaml");
+        assert!(deployment.contains(&format!("GLIBC_TUNABLES, value: {:?}", super::TUNABLES)));
+    }
 }

@@ -7,21 +7,24 @@ use serde_json::{Value, json};
 use crate::policies::policy;
 
 pub const REPLICAS: usize = 5;
+/// A prime, so that every node is used, and the replicas of a set are far apart in a round of sampling.
+pub const NODE_STRIDE: usize = 397;
 const CLASS: &str = "standard";
 const SIZE: &str = "10Gi";
 pub const LARGER_SIZE: &str = "20Gi";
 
-/// One Helm release of one set.
+/// One Helm release: a set, or a cluster of a database operator, which makes the claims and pods itself.
 pub struct Release<'a> {
     pub name: String,
+    pub is_standalone: bool,
     namespace: &'a str,
     number: usize,
     nodes: usize,
 }
 
 impl<'a> Release<'a> {
-    pub fn new(namespace: &'a str, number: usize, nodes: usize) -> Self {
-        Self { name: format!("postgresql-{number:04}"), namespace, number, nodes }
+    pub fn new(namespace: &'a str, number: usize, nodes: usize, is_standalone: bool) -> Self {
+        Self { name: release_name(number), is_standalone, namespace, number, nodes }
     }
 
     pub fn set(&self) -> Value {
@@ -58,7 +61,7 @@ impl<'a> Release<'a> {
     }
 
     pub fn claim_name(&self, ordinal: usize) -> String {
-        format!("data-{}-{ordinal}", self.name)
+        format!("{}{}-{ordinal}", if self.is_standalone { "" } else { "data-" }, self.name)
     }
 
     pub fn claim(&self, ordinal: usize) -> Value {
@@ -69,10 +72,16 @@ impl<'a> Release<'a> {
             "volume.kubernetes.io/storage-provisioner": DRIVER,
             "volume.kubernetes.io/selected-node": self.node(ordinal),
         });
+        let mut metadata =
+            json!({"name": self.claim_name(ordinal), "labels": self.selector(), "annotations": annotations});
+        if self.is_standalone {
+            metadata["labels"]["cnpg.io/cluster"] = self.name.as_str().into();
+            metadata["ownerReferences"] = self.database_cluster();
+        }
         json!({
             "apiVersion": "v1",
             "kind": "PersistentVolumeClaim",
-            "metadata": {"name": self.claim_name(ordinal), "labels": self.selector(), "annotations": annotations},
+            "metadata": metadata,
             "spec": {
                 "accessModes": ["ReadWriteOnce"],
                 "storageClassName": CLASS,
@@ -82,20 +91,28 @@ impl<'a> Release<'a> {
         })
     }
 
+    fn database_cluster(&self) -> Value {
+        let uid = format!("{:08x}-0c2f-4b1d-8e6a-5a9d7c3b1e42", self.number);
+        json!([{"apiVersion": "postgresql.cnpg.io/v1", "kind": "Cluster", "name": self.name, "uid": uid, "controller": true}])
+    }
+
     /// `set` is as the server stored it.
-    pub fn pod(&self, set: &Value, ordinal: usize) -> Value {
+    pub fn pod(&self, set: Option<&Value>, ordinal: usize) -> Value {
         let name = format!("{}-{ordinal}", self.name);
-        let mut metadata = set["spec"]["template"]["metadata"].clone();
-        metadata["labels"]["controller-revision-hash"] = self.revision().into();
-        metadata["labels"]["statefulset.kubernetes.io/pod-name"] = name.as_str().into();
+        let mut metadata = json!({"labels": self.labels(), "ownerReferences": self.database_cluster()});
+        if let Some(set) = set {
+            metadata = set["spec"]["template"]["metadata"].clone();
+            metadata["labels"]["controller-revision-hash"] = self.revision().into();
+            metadata["labels"]["statefulset.kubernetes.io/pod-name"] = name.as_str().into();
+            metadata["ownerReferences"] = json!([{
+                "apiVersion": "apps/v1",
+                "kind": "StatefulSet",
+                "name": self.name,
+                "uid": set["metadata"]["uid"],
+                "controller": true,
+            }]);
+        }
         metadata["name"] = name.into();
-        metadata["ownerReferences"] = json!([{
-            "apiVersion": "apps/v1",
-            "kind": "StatefulSet",
-            "name": self.name,
-            "uid": set["metadata"]["uid"],
-            "controller": true,
-        }]);
         let mut spec = self.pod_spec();
         spec["nodeName"] = self.node(ordinal).into();
         spec["volumes"] =
@@ -124,7 +141,7 @@ impl<'a> Release<'a> {
     }
 
     pub fn node(&self, ordinal: usize) -> String {
-        node_name((self.number * REPLICAS + ordinal) % self.nodes)
+        node_name((self.number * REPLICAS + ordinal) * NODE_STRIDE % self.nodes)
     }
 
     /// With its metadata, the pod template comes to about 2 KiB.
@@ -155,6 +172,10 @@ impl<'a> Release<'a> {
     }
 }
 
+pub fn release_name(number: usize) -> String {
+    format!("postgresql-{number:05}")
+}
+
 pub fn node_name(number: usize) -> String {
     format!("node-{number:04}.zone-{}.example", number % 3)
 }
@@ -180,6 +201,35 @@ pub fn fleet_policy() -> Value {
         "fleet",
         json!({"claims": claims, "recovery": {"mode": "Automatic"}, "unused": {"action": "Delete"}}),
     )
+}
+
+/// Switches on every feature for every set and claim. No snapshot is due for half a day.
+pub fn cluster_policy() -> Value {
+    let hour = (jiff::Timestamp::now().as_second() / 3600 + 12) % 24;
+    let entry = json!({"autoscale": {"max": "1Ti"}, "labels": {"backup": "daily"}});
+    let (mut of_clusters, mut of_sets) = (entry.clone(), entry);
+    of_clusters["selector"] = json!({"matchExpressions": [{"key": "cnpg.io/cluster", "operator": "Exists"}]});
+    (of_clusters["levelBy"], of_sets["level"]) = ("cnpg.io/cluster".into(), true.into());
+    of_sets["offlineExpansion"] = "Restart".into();
+    let mut policy = policy(
+        "fleet",
+        json!({
+            "namespaceSelector": {},
+            "claimSelector": {},
+            "claims": [of_clusters, of_sets],
+            "templates": {"add": ["wal"]},
+            "recovery": {"mode": "Automatic"},
+            "unused": {"action": "Delete"},
+            "disruption": {"windows": [{"start": "02:00", "duration": "4h"}], "hooks": {"check": "caught-up"}},
+            "snapshots": {"before": ["Delete", "Migrate"], "schedule": format!("0 {hour} * * *"), "keep": {"count": 7}},
+        }),
+    );
+    policy["kind"] = "ClusterVolumePolicy".into();
+    policy
+}
+
+pub fn running_status() -> Value {
+    json!({"status": {"phase": "Running"}})
 }
 
 pub fn storage_class() -> Value {

@@ -8,39 +8,51 @@ use crate::parallel::in_parallel;
 const SETS_PER_NODE: usize = 2;
 pub const SETS_PER_NAMESPACE: usize = 20;
 /// Enough to keep the API server busy while etcd commits.
-const WRITERS: usize = 16;
+pub const WRITERS: usize = 16;
 
 pub struct Fleet {
     pub namespaces: Vec<Namespace>,
-    sets: usize,
+    /// Each has five claims.
+    releases: usize,
+    pub nodes: usize,
+    /// Whether every second release is a database operator's, with standalone claims in place of a set.
+    is_half_standalone: bool,
 }
 
 impl Fleet {
+    /// Sets alone, with a policy in each namespace.
     pub fn create(cluster: &Cluster, sets: usize) -> Self {
-        let namespaces = (0..sets.div_ceil(SETS_PER_NAMESPACE)).map(|_| cluster.namespace("team")).collect();
-        let fleet = Self { namespaces, sets };
-        fleet.namespaces[0].create(objects::storage_class());
+        let fleet = Self::empty(cluster, sets, sets.div_ceil(SETS_PER_NODE), false);
         fleet.spread(fleet.namespaces.len(), |ns, _| drop(ns.create(objects::fleet_policy())));
-        fleet.spread(fleet.nodes(), |ns, number| drop(ns.create(objects::node(number))));
-        fleet.spread(sets, |_, number| create_set(fleet.release(number)));
+        fleet.create_releases(sets);
         fleet
     }
 
-    pub fn nodes(&self) -> usize {
-        self.sets.div_ceil(SETS_PER_NODE)
+    /// With its namespaces, nodes and class, and nothing else.
+    pub fn empty(cluster: &Cluster, releases: usize, nodes: usize, is_half_standalone: bool) -> Self {
+        let namespaces = (0..releases.div_ceil(SETS_PER_NAMESPACE))
+            .map(|number| cluster.namespace_named(&namespace_name(number)));
+        let fleet = Self { namespaces: namespaces.collect(), releases, nodes, is_half_standalone };
+        fleet.namespaces[0].create(objects::storage_class());
+        fleet.spread(nodes, |ns, number| drop(ns.create(objects::node(number))));
+        fleet
+    }
+
+    pub fn create_releases(&self, count: usize) {
+        self.spread(count, |_, number| create_release(self.release(number)));
     }
 
     pub fn releases(&self) -> impl Iterator<Item = (&Namespace, Release<'_>)> {
-        (0..self.sets).map(|number| self.release(number))
+        (0..self.releases).map(|number| self.release(number))
     }
 
     fn release(&self, number: usize) -> (&Namespace, Release<'_>) {
-        let ns = &self.namespaces[number % self.namespaces.len()];
-        (ns, Release::new(ns.name(), number, self.nodes()))
+        let ns = &self.namespaces[number / SETS_PER_NAMESPACE];
+        (ns, Release::new(ns.name(), number, self.nodes, self.is_half_standalone && number % 2 == 1))
     }
 
     pub fn claims(&self) -> usize {
-        self.sets * REPLICAS
+        self.releases * REPLICAS
     }
 
     /// The namespaces of the tenth with this number.
@@ -66,15 +78,25 @@ impl Fleet {
     }
 }
 
-/// Pods and volumes get no status: the operator needs none, and it would take half as long again.
-fn create_set((ns, release): (&Namespace, Release)) {
-    let set = ns.create(release.set());
-    ns.patch("statefulsets", &format!("{}/status", release.name), release.set_status());
+pub fn namespace_name(number: usize) -> String {
+    format!("team-{number:04}")
+}
+
+/// Volumes and the pods of sets get no status: the operator needs none, and it would take half as long again.
+fn create_release((ns, release): (&Namespace, Release)) {
+    let set = (!release.is_standalone).then(|| {
+        let set = ns.create(release.set());
+        ns.patch("statefulsets", &format!("{}/status", release.name), release.set_status());
+        set
+    });
     for ordinal in 0..REPLICAS {
         let claim = ns.create(release.claim(ordinal));
         let status = format!("{}/status", release.claim_name(ordinal));
         ns.patch("persistentvolumeclaims", &status, objects::bound_status());
         ns.create(objects::volume(&claim));
-        ns.create(release.pod(&set, ordinal));
+        ns.create(release.pod(set.as_ref(), ordinal));
+        if release.is_standalone {
+            ns.patch("pods", &format!("{}-{ordinal}/status", release.name), objects::running_status());
+        }
     }
 }

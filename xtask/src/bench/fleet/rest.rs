@@ -14,15 +14,25 @@ use crate::bench::table::{MIB, Row};
 /// The kinds whose lists grow with the fleet.
 const LARGE_KINDS: [&str; 2] = ["statefulsets", "persistentvolumeclaims"];
 
-const USAGE_INTERVAL: Duration = Duration::from_secs(30);
+pub const USAGE_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct Targets {
+    /// In bytes of resident memory.
+    pub settled: u64,
+    pub peak: u64,
+    /// The share of one core.
+    pub sampling: Option<f64>,
+}
 
 /// Also returns the requests that the operator made before it was ready.
-pub fn measure(site: &Site) -> Result<(Vec<Row>, Vec<Request>)> {
+pub fn measure(site: &Site, targets: Targets) -> Result<(Vec<Row>, Vec<Request>)> {
     let operator = timed("starting the operator", || site.operator().start());
     let (requests, writes_at_start) = (operator.requests(), operator.writes().len());
     patiently("two rounds", || rounds(&operator).0 >= 2.0)?;
+    let handshakes_before = site.kubelets.full_handshakes();
     let sampling = load(&operator, USAGE_INTERVAL)?;
     patiently("three rounds", || rounds(&operator).0 >= 3.0)?;
+    let handshakes = site.kubelets.full_handshakes().saturating_sub(handshakes_before);
     site.settle(&operator)?;
     let (settled, heap) = (memory(&operator, "VmRSS")?, memory(&operator, "RssAnon")?);
 
@@ -30,39 +40,39 @@ pub fn measure(site: &Site) -> Result<(Vec<Row>, Vec<Request>)> {
         relist(&site.home, &operator);
         site.settle(&operator)
     })?;
-    let without_other_pods = memory(&operator, "VmRSS")?;
-    timed("adding other workloads' pods", || site.fleet.add_other_pods());
-    site.settle(&operator)?;
-    let growth = memory(&operator, "VmRSS")?.saturating_sub(without_other_pods);
-
+    let round = timed("sampling while nodes hang", || round_with_hanging_nodes(&operator, &site.kubelets))?;
     let mut writes = operator.writes().split_off(writes_at_start);
     writes.retain(|write| write.resource != "leases");
     for write in writes.iter().take(10) {
         eprintln!("fleet: a write at rest: {write}");
     }
-    let round = timed("sampling while nodes hang", || round_with_hanging_nodes(&operator, &site.kubelets))?;
     let peak = memory(&operator, "VmHWM")?;
     operator.stop().output.expect_code(0);
+    let sampling = Row::percent("load sampling", sampling, targets.sampling.unwrap_or_default());
     let rows = vec![
-        Row::bytes("settled", settled, 48 * MIB),
+        Row::bytes("settled", settled, targets.settled),
         Row::bytes("of which data", heap, 0).without_target(),
-        Row::bytes("peak", peak, 64 * MIB),
-        Row::bytes("other pods", growth, MIB),
+        Row::bytes("peak", peak, targets.peak),
         Row::count("writes at rest", writes.len(), 0),
-        Row::percent("load at rest", load_between_rounds(site)?, 0.005),
-        Row::percent("load sampling", sampling, 0.0).without_target(),
+        if targets.sampling.is_some() { sampling } else { sampling.without_target() },
+        Row::count("full handshakes", handshakes, 0).without_target(),
         Row::time("usage round", round, USAGE_INTERVAL),
     ];
+    // What follows takes minutes.
+    rows.iter().for_each(|row| eprintln!("fleet: {row}"));
     Ok((rows, requests))
 }
 
-fn load_between_rounds(site: &Site) -> Result<f64> {
+/// Between two rounds of sampling.
+pub fn measure_idle(site: &Site) -> Result<[Row; 2]> {
     let operator = site.operator().args(["--usage-interval=2m"]).start();
     patiently("the first round", || rounds(&operator).0 >= 1.0)?;
     site.settle(&operator)?;
-    let load = load(&operator, USAGE_INTERVAL);
+    let (load, without_other_pods) = (load(&operator, USAGE_INTERVAL)?, memory(&operator, "VmRSS")?);
+    timed("adding other workloads' pods", || site.fleet.add_other_pods());
+    let growth = memory(&operator, "VmRSS")?.saturating_sub(without_other_pods);
     operator.stop().output.expect_code(0);
-    load
+    Ok([Row::percent("load at rest", load, 0.005), Row::bytes("other pods", growth, MIB)])
 }
 
 /// How many rounds of sampling have ended, and the seconds that they took.

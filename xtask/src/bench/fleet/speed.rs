@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::gauges::{p99_bound, series, total};
 use super::lists::Lists;
-use super::objects::{LARGER_SIZE, REPLICAS, fleet_policy};
+use super::objects::{LARGER_SIZE, REPLICAS, Release, fleet_policy};
 use super::rest::rounds;
 use super::{Site, patiently, timed};
 use crate::bench::median;
@@ -23,23 +23,29 @@ const PATCHERS: usize = 8;
 
 /// `at_start` are the requests that an operator makes before it is ready.
 pub fn measure(site: &Site, at_start: &[Request]) -> Result<Vec<Row>> {
-    // Pods are listed for the first samples, which readiness does not wait for.
-    let lists = Lists::among(at_start.iter().filter(|request| request.resource != "pods"));
-    let mut rows = vec![timed("starting", || against(site, &lists, "ready", 1.5, || time_to_ready(site)))];
+    let mut rows = vec![readiness(site, &Lists::at_start(at_start), ROUNDS)];
 
     // Sampling would fall into some measurements and not into their baselines.
     let operator = site.operator().args(["--usage-interval=2m"]).with(Run::unproxied).start();
     patiently("the first round", || rounds(&operator).0 >= 1.0)?;
     site.settle(&operator)?;
     rows.push(timed("status", || listing(site, &operator, "status -A", &["status", "-A"])));
-    rows.extend(timed("editing sets", || edits(site, &operator))?);
+    rows.extend(timed("editing sets", || {
+        edits(&operator, &site.fleet.releases_in(site.fleet.tenth(0)), Duration::ZERO)
+    })?);
     rows.extend(timed("growing by policy", || growth(site, operator))?);
     Ok(rows)
 }
 
-fn against(site: &Site, lists: &Lists, name: &'static str, limit: f64, ours: impl Fn() -> Duration) -> Row {
-    let pairs = [(); ROUNDS].map(|()| (lists.fetch(site.cluster), ours()));
-    Row::ratio(name, median(pairs.iter().map(|it| it.1)), median(pairs.iter().map(|it| it.0)), limit)
+pub fn readiness(site: &Site, lists: &Lists, rounds: usize) -> Row {
+    let (ours, baseline) = timed("starting", || alternate(site, lists, rounds, || time_to_ready(site)));
+    Row::ratio("ready", ours, baseline, 1.5)
+}
+
+/// The medians of our time and of that for fetching the lists.
+fn alternate(site: &Site, lists: &Lists, rounds: usize, ours: impl Fn() -> Duration) -> (Duration, Duration) {
+    let pairs: Vec<_> = (0..rounds).map(|_| (lists.fetch(site.cluster), ours())).collect();
+    (median(pairs.iter().map(|it| it.1)), median(pairs.iter().map(|it| it.0)))
 }
 
 fn time_to_ready(site: &Site) -> Duration {
@@ -57,7 +63,7 @@ fn time_to_ready(site: &Site) -> Duration {
 pub fn listing(site: &Site, operator: &Operator, name: &'static str, args: &[&str]) -> Row {
     let command = || site.home.program(site.claimkeeper).args(args).args(["--operator-url", &operator.url()]);
     let lists = Lists::among(&command().run().expect_code(0).requests);
-    against(site, &lists, name, 2.0, || {
+    let (ours, baseline) = alternate(site, &lists, ROUNDS, || {
         let start = Instant::now();
         let running = command().unproxied().spawn();
         while !running.has_exited() {
@@ -66,7 +72,8 @@ pub fn listing(site: &Site, operator: &Operator, name: &'static str, args: &[&st
         let time = start.elapsed();
         assert!(running.wait().expect_code(0).stdout.lines().count() > site.fleet.claims());
         time
-    })
+    });
+    Row::ratio(name, ours, baseline, 2.0)
 }
 
 /// Waits until this many claims ask for more, and returns when the first and the last did.
@@ -81,22 +88,23 @@ fn await_idle(operator: &Operator) -> Result<()> {
     patiently("an empty queue", || total(&operator.metrics(), "claimkeeper_queue_depth", "") == Some(0.0))
 }
 
-fn edits(site: &Site, operator: &Operator) -> Result<[Row; 2]> {
-    let releases = site.fleet.releases_in(site.fleet.tenth(0));
+/// The edits take at least `spread` in all.
+pub fn edits(operator: &Operator, releases: &[(&Namespace, Release)], spread: Duration) -> Result<[Row; 2]> {
     // With no garbage collector a rewrite would never end, so each set is in a rollout, which puts it off.
-    for (ns, release) in &releases {
+    for (ns, release) in releases {
         let rolling = json!({"status": {"updateRevision": "next", "updatedReplicas": 0}});
         ns.patch("statefulsets", &format!("{}/status", release.name), rolling);
     }
     await_idle(operator)?;
     let before = operator.metrics();
     let mut times = Vec::new();
-    for (ns, release) in &releases {
+    for (ns, release) in releases {
         let mut templates = release.set()["spec"]["volumeClaimTemplates"].take();
         templates[0]["spec"]["resources"]["requests"]["storage"] = LARGER_SIZE.into();
         let (claims, start) = (ns.watch(CLAIMS), Instant::now());
         ns.patch("statefulsets", &release.name, json!({"spec": {"volumeClaimTemplates": templates}}));
         times.push(await_requests(&claims, REPLICAS).0 - start);
+        sleep(spread.div_f64(releases.len() as f64).saturating_sub(start.elapsed()));
     }
     times.sort();
     let admission = p99_bound(&before, &operator.metrics(), "claimkeeper_admission_duration_seconds");
