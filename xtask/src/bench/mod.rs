@@ -44,7 +44,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u16).range(fleet::FEWEST_SETS as i64..))]
     sets: u16,
     /// The size of the large cluster, in thousands of claims
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(2..200))]
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(4..200))]
     thousands: u16,
     /// Use a debug build: a trial of the benchmark, whose figures mean little
     #[arg(long)]

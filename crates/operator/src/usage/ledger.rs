@@ -184,8 +184,8 @@ impl Ledger {
     }
 
     /// Each with its node, if that is known.
-    pub(super) fn subjects(&self) -> impl Iterator<Item = (Subject, Option<&Arc<str>>)> {
-        self.entries.values().flat_map(|entry| {
+    pub(super) fn subjects(&self, namespace: &str) -> impl Iterator<Item = (Subject, Option<&Arc<str>>)> {
+        self.entries_in(namespace).flat_map(|(_, entry)| {
             let round = Arc::new(());
             entry.claims.iter().map(move |it| {
                 let subject =

@@ -14,7 +14,7 @@ use claimkeeper_cluster::{Kind, Query};
 use futures::StreamExt;
 use parking_lot::Mutex;
 
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, consume_budget, yield_now};
 use tokio::time::{Instant, MissedTickBehavior, timeout};
 
 pub use self::ledger::Ledger;
@@ -98,8 +98,11 @@ impl Sampler {
                     if tasks.is_empty() {
                         busy_since = Instant::now();
                     }
-                    self.follow(&mut tasks).await;
-                    for (request, mut subjects) in self.due() {
+                    let namespaces = self.operator.index.read().owned.keys().cloned().collect();
+                    self.follow(&namespaces, &mut tasks).await;
+                    for (request, mut subjects) in self.due(&namespaces).await {
+                        // Thousands of new tasks at once would all run before any other work.
+                        consume_budget().await;
                         subjects.shrink_to_fit();
                         if self.asking.lock().insert(request.clone()) {
                             tasks.spawn(self.clone().ask(request, subjects));
@@ -126,16 +129,15 @@ impl Sampler {
     }
 
     /// Brings the ledger up to date with the index, and with the pods that may have moved.
-    async fn follow(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+    async fn follow(self: &Arc<Self>, namespaces: &BTreeSet<String>, tasks: &mut JoinSet<()>) {
         let operator = &self.operator;
-        let namespaces: BTreeSet<_> = operator.index.read().owned.keys().cloned().collect();
-        operator.usage.lock().keep_only(&namespaces);
+        operator.usage.lock().keep_only(namespaces);
         let mut unplaced = Vec::new();
         // One namespace at a time, since a watch that waits for the index's lock blocks admission too.
-        for namespace in &namespaces {
+        for namespace in namespaces {
             let sets = ledger::managed_in(&operator.index.read(), namespace);
             unplaced.extend(operator.usage.lock().follow(namespace, sets));
-            tokio::task::yield_now().await;
+            yield_now().await;
         }
         // Prometheus needs no node, but only pods show whether a standalone claim should have a series.
         unplaced.retain(|set| self.source.asks_nodes() || is_nameless(set));
@@ -161,29 +163,29 @@ impl Sampler {
         futures::stream::iter(groups).for_each_concurrent(QUERIES_AT_ONCE, |sets| self.place(sets)).await;
     }
 
-    fn due(&self) -> BTreeMap<Request, Vec<Subject>> {
-        let operator = &self.operator;
+    /// One namespace at a time, since every reconcile needs the ledger's lock.
+    async fn due(&self, namespaces: &BTreeSet<String>) -> BTreeMap<Request, Vec<Subject>> {
         let mut requests = BTreeMap::<Request, Vec<Subject>>::new();
-        if !self.source.asks_nodes() {
-            let mut counts = BTreeMap::<String, usize>::new();
-            for (subject, _) in
-                operator.usage.lock().subjects().filter(|(it, node)| node.is_some() || !is_nameless(&it.set))
-            {
-                let count = counts.entry(subject.set.id.namespace.clone()).or_default();
-                requests
-                    .entry(Request::Batch(subject.set.id.namespace.clone(), *count / Prometheus::BATCH))
-                    .or_default()
-                    .push(subject);
-                *count += 1;
-            }
-            return requests;
-        }
-        for (subject, node) in operator.usage.lock().subjects() {
-            if let Some(node) = node {
-                requests.entry(Request::Node(node.clone())).or_default().push(subject);
-            }
+        for namespace in namespaces {
+            self.add_due(namespace, &mut requests);
+            yield_now().await;
         }
         requests
+    }
+
+    fn add_due(&self, namespace: &str, requests: &mut BTreeMap<Request, Vec<Subject>>) {
+        let ledger = self.operator.usage.lock();
+        let asked = ledger.subjects(namespace).filter(|(it, node)| node.is_some() || !is_nameless(&it.set));
+        for (number, (subject, node)) in asked.enumerate() {
+            let request = match node {
+                _ if !self.source.asks_nodes() => {
+                    Request::Batch(namespace.to_owned(), number / Prometheus::BATCH)
+                }
+                Some(node) => Request::Node(node.clone()),
+                None => continue,
+            };
+            requests.entry(request).or_default().push(subject);
+        }
     }
 
     /// The operator holds no pods, so it reads where these sets of one namespace run.

@@ -65,13 +65,13 @@ impl Kubelets {
         self.asked.iter().map(|count| count.load(Ordering::Relaxed)).min().unwrap_or(0)
     }
 
+    pub fn requests(&self) -> usize {
+        self.asked.iter().map(|count| count.load(Ordering::Relaxed)).sum()
+    }
+
     /// How many requests have needed a full TLS handshake.
     pub fn full_handshakes(&self) -> usize {
-        self.asked
-            .iter()
-            .map(|count| count.load(Ordering::Relaxed))
-            .sum::<usize>()
-            .saturating_sub(self.ca.resumed())
+        self.requests().saturating_sub(self.ca.resumed())
     }
 }
 

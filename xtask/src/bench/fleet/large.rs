@@ -11,7 +11,7 @@ use super::kubelets::Kubelets;
 use super::lists::Lists;
 use super::objects::{REPLICAS, cluster_policy};
 use super::population::{Fleet, SETS_PER_NAMESPACE};
-use super::rest::{self, Targets, USAGE_INTERVAL, rounds};
+use super::rest::{self, Targets, rounds};
 use super::{Site, patiently, speed, timed};
 use crate::bench::table::{MIB, Row};
 use crate::crds;
@@ -39,14 +39,21 @@ pub fn measure(claimkeeper: &Path, claims: usize) -> Result<Vec<Row>> {
 
     let (mut rows, requests) = rest::measure(&site, TARGETS)?;
     rows.push(speed::readiness(&site, &Lists::at_start(&requests), 3));
-    let operator = site.operator().with(Run::unproxied).start();
+    // With the longest interval, so that there is time for edits between two rounds.
+    let operator = site.operator().args(["--usage-interval=2m"]).with(Run::unproxied).start();
     patiently("the first round", || rounds(&operator).0 >= 1.0)?;
-    site.settle(&operator)?;
-    let sets: Vec<_> =
-        site.fleet.releases().filter(|(_, release)| !release.is_standalone).take(EDITS).collect();
-    // Spread over a whole interval, so that some fall into a round of sampling.
-    let [edit, admission] = timed("editing sets", || speed::edits(&operator, &sets, USAGE_INTERVAL))?;
+    let sets: Vec<_> = site.fleet.releases().filter(|(_, release)| !release.is_standalone).collect();
+    let (first, second) = (&sets[..EDITS], &sets[EDITS..2 * EDITS]);
+    let [edit, admission] = timed("editing sets", || speed::edits(&operator, first))?;
     rows.extend([edit, admission.without_target()]);
+
+    // The kubelets then take one of the two cores, which in a real cluster they would not.
+    let asked = site.kubelets.requests();
+    speed::put_in_rollout(second);
+    patiently("the second round", || site.kubelets.requests() > asked)?;
+    let [edit, _] = timed("editing sets in a round", || speed::time_edits(&operator, second))?;
+    rows.push(edit.without_target().under("in a round"));
+    patiently("the second round's end", || rounds(&operator).0 >= 2.0)?;
     let readings = operator.readings().matches("\"latest\":{").count();
     anyhow::ensure!(readings == claims, "the operator has samples of only {readings} claims");
     rows.push(Row::bytes("peak with edits and /usage", memory(&operator, "VmHWM")?, TARGETS.peak));

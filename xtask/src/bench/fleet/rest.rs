@@ -14,7 +14,7 @@ use crate::bench::table::{MIB, Row};
 /// The kinds whose lists grow with the fleet.
 const LARGE_KINDS: [&str; 2] = ["statefulsets", "persistentvolumeclaims"];
 
-pub const USAGE_INTERVAL: Duration = Duration::from_secs(30);
+const USAGE_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Targets {
     /// In bytes of resident memory.

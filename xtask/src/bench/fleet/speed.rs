@@ -30,9 +30,7 @@ pub fn measure(site: &Site, at_start: &[Request]) -> Result<Vec<Row>> {
     patiently("the first round", || rounds(&operator).0 >= 1.0)?;
     site.settle(&operator)?;
     rows.push(timed("status", || listing(site, &operator, "status -A", &["status", "-A"])));
-    rows.extend(timed("editing sets", || {
-        edits(&operator, &site.fleet.releases_in(site.fleet.tenth(0)), Duration::ZERO)
-    })?);
+    rows.extend(timed("editing sets", || edits(&operator, &site.fleet.releases_in(site.fleet.tenth(0))))?);
     rows.extend(timed("growing by policy", || growth(site, operator))?);
     Ok(rows)
 }
@@ -88,14 +86,21 @@ fn await_idle(operator: &Operator) -> Result<()> {
     patiently("an empty queue", || total(&operator.metrics(), "claimkeeper_queue_depth", "") == Some(0.0))
 }
 
-/// The edits take at least `spread` in all.
-pub fn edits(operator: &Operator, releases: &[(&Namespace, Release)], spread: Duration) -> Result<[Row; 2]> {
-    // With no garbage collector a rewrite would never end, so each set is in a rollout, which puts it off.
+pub fn edits(operator: &Operator, releases: &[(&Namespace, Release)]) -> Result<[Row; 2]> {
+    put_in_rollout(releases);
+    await_idle(operator)?;
+    time_edits(operator, releases)
+}
+
+/// With no garbage collector a rewrite would never end, so each set is in a rollout, which puts it off.
+pub fn put_in_rollout(releases: &[(&Namespace, Release)]) {
     for (ns, release) in releases {
         let rolling = json!({"status": {"updateRevision": "next", "updatedReplicas": 0}});
         ns.patch("statefulsets", &format!("{}/status", release.name), rolling);
     }
-    await_idle(operator)?;
+}
+
+pub fn time_edits(operator: &Operator, releases: &[(&Namespace, Release)]) -> Result<[Row; 2]> {
     let before = operator.metrics();
     let mut times = Vec::new();
     for (ns, release) in releases {
@@ -104,7 +109,6 @@ pub fn edits(operator: &Operator, releases: &[(&Namespace, Release)], spread: Du
         let (claims, start) = (ns.watch(CLAIMS), Instant::now());
         ns.patch("statefulsets", &release.name, json!({"spec": {"volumeClaimTemplates": templates}}));
         times.push(await_requests(&claims, REPLICAS).0 - start);
-        sleep(spread.div_f64(releases.len() as f64).saturating_sub(start.elapsed()));
     }
     times.sort();
     let admission = p99_bound(&before, &operator.metrics(), "claimkeeper_admission_duration_seconds");
