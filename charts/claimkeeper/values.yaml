@@ -114,9 +114,10 @@ uninstallCheck:
 podDisruptionBudget:
   enabled: true
 
-# 10,000 claims peak at 58Mi. Autoscaling takes about 7m of CPU for each 1,000. See docs/performance.md.
+# The requests cover 10,000 claims on 1,000 nodes. For 100,000 claims, request 500m and 192Mi; the limit is enough for
+# those too. See docs/performance.md.
 resources:
-  requests: {cpu: 20m, memory: 64Mi}
+  requests: {cpu: 40m, memory: 64Mi}
   limits: {memory: 256Mi}
 nodeSelector: {}
 tolerations: []

@@ -2456,6 +2456,9 @@ spec:
             - --usage-interval=30s
             - --webhook-service=claimkeeper
             - --webhook-addr=:9443
+          env:
+            # One heap for both threads, and large buffers outside it, so that the memory of a list is given back.
+            - {name: GLIBC_TUNABLES, value: "glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=65536"}
           ports:
             # The first, since the command line reaches it through the API server with no port named.
             - {name: http, containerPort: 8080, protocol: TCP}
