@@ -1,6 +1,7 @@
 //! Samples the usage of managed claims while this replica leads, and wakes their sets.
 
 mod ledger;
+mod pace;
 mod source;
 mod turns;
 
@@ -15,10 +16,11 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 
 use tokio::task::{JoinSet, consume_budget, yield_now};
-use tokio::time::{Instant, MissedTickBehavior, timeout};
+use tokio::time::{Instant, MissedTickBehavior, sleep_until, timeout};
 
 pub use self::ledger::Ledger;
 use self::ledger::is_nameless;
+use self::pace::Pace;
 use self::source::QUERIES_AT_ONCE;
 pub use self::source::Source;
 use self::turns::Turns;
@@ -100,14 +102,7 @@ impl Sampler {
                     }
                     let namespaces = self.operator.index.read().owned.keys().cloned().collect();
                     self.follow(&namespaces, &mut tasks).await;
-                    for (request, mut subjects) in self.due(&namespaces).await {
-                        // Thousands of new tasks at once would all run before any other work.
-                        consume_budget().await;
-                        subjects.shrink_to_fit();
-                        if self.asking.lock().insert(request.clone()) {
-                            tasks.spawn(self.clone().ask(request, subjects));
-                        }
-                    }
+                    self.start(self.due(&namespaces).await, &mut tasks).await;
                     partly.reset();
                 }
                 _ = partly.tick(), if !tasks.is_empty() => self.wake_incomplete(),
@@ -119,6 +114,20 @@ impl Sampler {
                     }
                     Ok(()) => {}
                 },
+            }
+        }
+    }
+
+    async fn start(self: &Arc<Self>, due: BTreeMap<Request, Vec<Subject>>, tasks: &mut JoinSet<()>) {
+        let mut pace = Pace::new(due.values().map(Vec::len).sum(), self.operator.config.usage.interval);
+        let start = Instant::now();
+        for (request, mut subjects) in due {
+            // Thousands of new tasks at once would all run before any other work.
+            consume_budget().await;
+            subjects.shrink_to_fit();
+            let at = start + pace.delay(subjects.len());
+            if self.asking.lock().insert(request.clone()) {
+                tasks.spawn(self.clone().ask(request, subjects, at));
             }
         }
     }
@@ -200,7 +209,10 @@ impl Sampler {
         keys.into_iter().for_each(|key| self.operator.queue.add(key));
     }
 
-    async fn ask(self: Arc<Self>, request: Request, subjects: Vec<Subject>) {
+    async fn ask(self: Arc<Self>, request: Request, subjects: Vec<Subject>, at: Instant) {
+        if at > Instant::now() {
+            sleep_until(at).await;
+        }
         let place: &str = match &request {
             Request::Node(node) => node,
             Request::Batch(namespace, _) => namespace,

@@ -47,12 +47,11 @@ pub fn measure(claimkeeper: &Path, claims: usize) -> Result<Vec<Row>> {
     let [edit, admission] = timed("editing sets", || speed::edits(&operator, first))?;
     rows.extend([edit, admission.without_target()]);
 
-    // The kubelets then take one of the two cores, which in a real cluster they would not.
     let asked = site.kubelets.requests();
     speed::put_in_rollout(second);
     patiently("the second round", || site.kubelets.requests() > asked)?;
     let [edit, _] = timed("editing sets in a round", || speed::time_edits(&operator, second))?;
-    rows.push(edit.without_target().under("in a round"));
+    rows.push(edit.under("in a round"));
     patiently("the second round's end", || rounds(&operator).0 >= 2.0)?;
     let readings = operator.readings().matches("\"latest\":{").count();
     anyhow::ensure!(readings == claims, "the operator has samples of only {readings} claims");
