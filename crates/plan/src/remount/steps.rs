@@ -90,6 +90,15 @@ impl<'a> ObservedRemount<'a> {
 
     /// The replica's pod, if it has to go. The controller does not replace one that is down on an earlier revision either.
     fn outdated(&self, ordinal: u32) -> Option<&'a Pod> {
+        self.outdated_if(ordinal, self.journal.turn.is_some_and(|(own, _)| own == ordinal))
+    }
+
+    /// A pause does not keep a replica down that its own turn has stopped.
+    fn is_paused_before(&self, ordinal: u32) -> bool {
+        self.observed.options.paused && self.outdated_if(ordinal, false).is_some()
+    }
+
+    fn outdated_if(&self, ordinal: u32, is_its_turn: bool) -> Option<&'a Pod> {
         self.pod(ordinal).filter(|pod| {
             let has_old_claim =
                 self.moves(ordinal).any(|it| it.from != it.to && pod.claims.contains(&it.from));
@@ -100,8 +109,7 @@ impl<'a> ObservedRemount<'a> {
                 template_in(claim, &set.id.name).is_some_and(|name| set.template(name).is_none())
             };
             let is_stuck = pod.ready_since.is_none() && pod.revision != set.update_revision;
-            let is_ours =
-                self.journal.turn.is_some_and(|(own, _)| own == ordinal) || pod.claims.iter().any(is_removed);
+            let is_ours = is_its_turn || pod.claims.iter().any(is_removed);
             has_old_claim || !set.has_its_claims(pod) || (is_stuck && is_ours)
         })
     }
@@ -273,7 +281,7 @@ impl<'a> ObservedRemount<'a> {
             }
         }
         let Some(pod) = self.outdated(ordinal).filter(|pod| !pod.terminating) else { return Ok(()) };
-        if self.observed.options.paused {
+        if self.is_paused_before(ordinal) {
             return Err(Action::wait(Finding::new(
                 Reason::Paused,
                 format!("paused before {} is restarted", pod.name),
@@ -305,7 +313,7 @@ impl<'a> ObservedRemount<'a> {
                     "waiting for its pod to stop; it stays DOWN until the operation goes on",
                 ));
             }
-            if self.observed.options.paused || is_ending()? || self.next() != Some(ordinal) {
+            if self.is_paused_before(ordinal) || is_ending()? || self.next() != Some(ordinal) {
                 return self.end_turn(ordinal);
             }
             self.may_stop(ordinal)?;

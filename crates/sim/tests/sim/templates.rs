@@ -292,3 +292,24 @@ fn a_set_that_a_person_creates_again_with_a_rename_and_an_addition_is_finished_b
         assert_eq!(volumes(world, "pgdata", 3), before);
     });
 }
+
+#[test]
+fn a_pause_and_a_rollout_in_the_middle_of_a_replicas_rename_do_not_keep_it_down() {
+    simulate(async |world| {
+        let operator = consenting(world, db()).await;
+        operator.hold_reply(|write| write.subresource == "eviction");
+        world.deploy(db().renamed("pgdata").build()).await.unwrap();
+        let is_waiting = || mounts(world).contains(&"pgdata-db-0".to_owned());
+        world.wait_for("the first replica's new pod", is_waiting).await;
+        world.patch(POLICIES, "db", json!({"spec": {"paused": true}})).await.unwrap();
+        world.deploy(db().renamed("pgdata").image("app:2").build()).await.unwrap();
+        operator.release_reply();
+        let before = world.program_writes();
+        sleep(Duration::from_mins(1)).await;
+        assert!(world.program_writes() - before < 100, "it keeps writing");
+        assert!(world.get(PODS, "db-0").condition("Ready").is_some());
+        assert_eq!(mounts(world), ["pgdata-db-0", "data-db-1", "data-db-2"]);
+        world.patch(POLICIES, "db", json!({"spec": {"paused": false}})).await.unwrap();
+        await_templates(world, &["pgdata"]).await;
+    });
+}
