@@ -166,14 +166,15 @@ impl MigrationPass<'_> {
                 || it.status.phase.is_final()
                 || (it.wants_rollback() && !matches!(transfer.purpose, Purpose::Back { .. }))
         };
+        // A standalone claim is absent in the middle of its swap. Growth ends by itself without its set, and calling it
+        // off would use up the one restart of a set that has just returned.
+        let may_be_absent = transfer.is_standalone() || transfer.purpose == Purpose::Expand;
         let options = Options {
             unattended: true,
             authorised: !is_unverified,
             overrides: migration.as_ref().map_or(self.waived, |it| it.spec.overrides),
             abandon: is_unverified
-                // A standalone claim is absent in the middle of its swap.
- || (self.effective.is_none() && (self.set_uid.is_some() || !transfer.is_standalone()))
-
+                || (self.effective.is_none() && (self.set_uid.is_some() || !may_be_absent))
                 || (transfer.migration.is_some() && migration.as_ref().is_none_or(is_called_off)),
             paused: migration.as_ref().is_some_and(|it| it.paused)
                 || self.effective.as_ref().is_some_and(|it| it.paused || it.dry_run),

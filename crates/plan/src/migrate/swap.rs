@@ -139,9 +139,12 @@ impl ObservedTransfer<'_> {
                 let patch = json!({"metadata": {"labels": { keys::TRANSFER: null }, "annotations": { keys::FENCE: null }}});
                 return Err(steps::patch_claim("leave no label of the transfer on it", claim, patch));
             }
-            // Also after an abort, or the policy would have the pod stopped again at once.
-            let was_tried = |failure: &Finding| {
-                journal.stopped_at.is_some() || failure.reason == Reason::MigrationAborted
+            let was_tried = |failure: &Finding| match failure.reason {
+                // Otherwise the policy would have the pod stopped again at once.
+                Reason::MigrationAborted => true,
+                // The driver has not had its time.
+                Reason::SetDeleted => false,
+                _ => journal.stopped_at.is_some() && claim.request == journal.request,
             };
             if journal.purpose == Purpose::Expand
                 && journal.failure.as_ref().is_some_and(was_tried)

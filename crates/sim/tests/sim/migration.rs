@@ -174,3 +174,23 @@ fn a_set_that_is_deleted_before_its_pod_stops_for_offline_growth_still_gets_that
         world.wait_for("the growth", || world.each_claim("/status/capacity/storage") == ["20Gi"]).await;
     });
 }
+
+#[test]
+fn a_set_that_is_deleted_while_its_pod_is_stopped_for_offline_growth_still_grows_when_it_returns() {
+    simulate(async |world| {
+        let set = || db().replicas(1).class("offline");
+        let spec = json!({"statefulSets": ["db"], "settle": "0s", "claims": [{"offlineExpansion": "Restart", "size": "20Gi"}]});
+        let _operator = world.start_operator().await;
+        world.bring_up(set()).await;
+        world.create(resource("VolumePolicy", "restart", spec)).await;
+        world.wait_for("the journal", || world.exists(CONFIG_MAPS, JOURNAL)).await;
+        world.set_running(Controller::Driver, false);
+        world.wait_for("the pod to stop", || !world.exists(PODS, "db-0")).await;
+        sleep(Duration::from_secs(10)).await;
+        world.delete_as_orphan("db").await;
+        world.wait_for("the journal to close", || !world.exists(CONFIG_MAPS, JOURNAL)).await;
+        world.bring_up(set()).await;
+        world.end_outages();
+        world.wait_for("the growth", || world.each_claim("/status/capacity/storage") == ["20Gi"]).await;
+    });
+}
