@@ -220,10 +220,10 @@ impl Run<'_> {
             // They never had a volume.
             let is_for_a_rename = claim["metadata"]["labels"]["claimkeeper.io/transfer"] == "rename"
                 && claim["status"]["phase"] == "Pending";
-            if is_for_a_rename
-                && self.has_dropped_journal.get()
-                && !names.iter().any(|name| claim.name().starts_with(name))
-            {
+            let is_of_a_dropped_rename = self.has_dropped_journal.get()
+                && claim.name().contains("data-db-")
+                && !names.iter().any(|name| claim.name().starts_with(name));
+            if is_for_a_rename && is_of_a_dropped_rename {
                 continue;
             }
             let pod = pod_of(claim.name());
@@ -231,6 +231,7 @@ impl Run<'_> {
                 // One whose set came and went while no operator saw it has no record, and is a person's to delete.
                 let is_for_a_person = !self.has_operator()
                     || claim.name().starts_with("wal-")
+                    || is_of_a_dropped_rename
                     || annotation(&claim, "member").is_null();
                 // So is a copy's claim that a backup brings back without its journal.
                 let may_stay = !claim.name().starts_with("claimkeeper-") || self.has_restored.get();
@@ -250,7 +251,12 @@ impl Run<'_> {
                     || world.exists(PODS, pod_of(volume.text("/spec/claimRef/name")))
             }
             "Rebinding" => self.has_operator() && volume["status"]["phase"] == "Bound",
-            role => role == "Migrating",
+            // One that came back from a backup without its journal is left as it is, and so is kept.
+            "Migrating" => {
+                annotation(volume, "volume")["uid"] == volume.uid()
+                    || volume["spec"]["persistentVolumeReclaimPolicy"] != "Retain"
+            }
+            _ => false,
         };
         require(!world.list(VOLUMES).iter().any(is_passing), "a volume is still in a passing role")
     }

@@ -16,6 +16,8 @@ pub(super) const STANDALONE: &str = "files";
 const GITOPS_INTERVAL: Duration = Duration::from_secs(4);
 /// How long a pause waits for writes that may never come.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// A loop of writes would otherwise fill the memory before the time to converge is up.
+const MOST_WRITES: usize = 5000;
 
 /// What Git says of the set `db`.
 #[derive(Clone, Copy)]
@@ -64,6 +66,7 @@ pub(super) async fn play(world: &World, Scenario { setting, steps, .. }: &Scenar
         has_restored: Cell::new(false),
         has_dropped_journal: Cell::new(false),
     };
+    world.server.model().write_limit = Some(MOST_WRITES);
     run.begin().await;
     let script = async {
         for step in steps {

@@ -46,7 +46,9 @@ pub struct Model {
     pub outages: Outages,
     /// How many writes Claimkeeper's programs have sent, but for those to Leases.
     pub program_writes: usize,
-    /// How many of those delete a claim, a pod or a set.
+    /// The run fails beyond this many.
+    pub write_limit: Option<usize>,
+    /// How many of their writes delete a claim, a pod or a set.
     pub program_deletes: usize,
     /// The UIDs of the journals that someone other than Claimkeeper has deleted.
     pub deleted_by_users: BTreeSet<String>,
@@ -86,6 +88,9 @@ impl Model {
     pub fn count_sent(&mut self, write: &Request) {
         self.program_writes += usize::from(write.resource != "leases");
         self.program_deletes += usize::from(deletes_an_object(write));
+        if let Some(limit) = self.write_limit.take_if(|limit| self.program_writes > *limit) {
+            self.fail(format!("Claimkeeper keeps writing: it has sent more than {limit} writes"));
+        }
         self.on_sent.notify_one();
         stop_rules::judge(&self.store, write).into_iter().for_each(|failure| self.fail(failure));
     }
