@@ -139,7 +139,16 @@ impl EffectivePolicy {
             if self.policies.iter().all(|policy| policy.is_cluster_wide()) { "Cluster" } else { "" },
             names.join(" and ")
         );
-        Some(Finding::new(Reason::PolicyTie, message).next("give one of them a higher priority"))
+        let policy = self.policies.first()?;
+        let target = match policy.is_cluster_wide() {
+            true => "clustervolumepolicy NAME".to_owned(),
+            false => format!("volumepolicy NAME -n {}", policy.id.namespace),
+        };
+        let patch = serde_json::json!({"spec": {"priority": policy.rank().1.saturating_add(1)}});
+        let next = format!(
+            "give the one that should govern a higher priority: kubectl patch {target} --type=merge -p '{patch}'"
+        );
+        Some(Finding::new(Reason::PolicyTie, message).next(next))
     }
 
     /// What the set's templates, a pending change to them, and its policy together ask for.

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use claimkeeper_api::model::{Claim, Template};
+use claimkeeper_api::model::{Claim, Set, Template};
 use claimkeeper_api::{Finding, Reason, Size};
 use serde::{Deserialize, Serialize};
 
@@ -72,7 +72,7 @@ pub fn grow_intent(
     let correcting = observed.claims_of(name).any(|claim| is_correctable(claim, size));
     let smallest = observed.claims_of(name).min_by_key(|claim| claim.request);
     if !correcting && size < smallest.map_or(template.size, |claim| claim.request) {
-        return Err(GrowError::Refused(would_shrink(size, template, smallest)));
+        return Err(GrowError::Refused(would_shrink(&observed.set, size, template, smallest)));
     }
 
     let as_it_is = || Intent { templates: templates.clone(), ..Intent::default() };
@@ -107,7 +107,7 @@ fn resize_under_way(observed: &ObservedSet, template: &str) -> Option<Size> {
     members.filter(|member| is_under_way(observed, member)).map(|member| member.claim.request).max()
 }
 
-fn would_shrink(size: Size, template: &Template, smallest: Option<&Claim>) -> Finding {
+fn would_shrink(set: &Set, size: Size, template: &Template, smallest: Option<&Claim>) -> Finding {
     let finding =
         |what| Finding::new(Reason::WouldShrink, format!("{size} is below {what}, and volumes only grow"));
     match smallest {
@@ -123,7 +123,7 @@ fn would_shrink(size: Size, template: &Template, smallest: Option<&Claim>) -> Fi
         Some(claim) => {
             finding(format!("every claim of template {} (the smallest is {})", template.name, claim.request))
                 .next(
-                    "to shrink them by copying: claimkeeper migrate --help; to give only new replicas less, change the manifest and run: claimkeeper apply -f FILE",
+                    format!("to shrink them by copying: claimkeeper migrate {} --template {} --size {size}; to give only new replicas less, change the manifest and run: claimkeeper apply -f FILE", set.argument(), template.name)
                 )
         }
         None => finding(format!("the {} of template {}", template.size, template.name))

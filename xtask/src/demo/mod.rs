@@ -61,7 +61,8 @@ pub fn run(keep: bool) -> Result<()> {
 pub fn run_empty() -> Result<()> {
     let (cluster, claimkeeper) = start()?;
     let terminal = Terminal::open(&cluster, cluster.namespace_named("shop"), &claimkeeper);
-    terminal.start_operator()?;
+    // `doctor` finds the operator by its Lease, and the shared nodes have no kubelet to report usage.
+    terminal.start_operator_with(|run| run.leader_elect().args(["--usage-source=none"]))?;
     hand_over(&terminal)
 }
 
@@ -74,6 +75,7 @@ fn hand_over(terminal: &Terminal) -> Result<()> {
     println!("\n# The cluster runs until Ctrl-C. In another terminal:");
     println!("export KUBECONFIG={}", kubeconfig.display());
     println!("export PATH={}:\"$PATH\"", terminal.program_dirs()?.display());
+    terminal.operator_url().inspect(|url| println!("export CLAIMKEEPER_OPERATOR_URL={url}"));
     println!("cd {}", directory.display());
     loop {
         std::thread::park();

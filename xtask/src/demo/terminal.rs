@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use claimkeeper_testbed::{Cluster, Namespace, Operator, Output, chart_dir};
+use claimkeeper_testbed::{Cluster, Namespace, Operator, OperatorRun, Output, chart_dir};
 
 use crate::crds;
 
@@ -53,14 +53,22 @@ impl<'a> Terminal<'a> {
 
     /// Starts an operator for this scene's namespace, and waits until it is ready.
     pub fn start_operator(&self) -> Result<()> {
+        self.start_operator_with(|run| run)
+    }
+
+    pub fn start_operator_with(&self, edit: impl FnOnce(OperatorRun) -> OperatorRun) -> Result<()> {
         let claimkeeper = self.program("claimkeeper")?;
         crds::install(self.cluster, claimkeeper)?;
         println!("$ claimkeeper operator &");
         let trust = format!("--kubelet-ca-file={}", self.namespace.ca_file().display());
         self.operator.get_or_init(|| {
-            self.namespace.operator(claimkeeper).args(["--usage-interval=1s", &trust]).start()
+            edit(self.namespace.operator(claimkeeper).args(["--usage-interval=1s", &trust])).start()
         });
         Ok(())
+    }
+
+    pub fn operator_url(&self) -> Option<String> {
+        self.operator.get().map(Operator::url)
     }
 
     pub fn metrics(&self) -> String {
@@ -87,7 +95,7 @@ impl<'a> Terminal<'a> {
         let mut words = line.split_whitespace();
         let program = self.program(words.next().unwrap_or_default())?;
         let mut command = self.namespace.command(program);
-        command.envs(self.operator.get().map(|operator| ("CLAIMKEEPER_OPERATOR_URL", operator.url())));
+        command.envs(self.operator_url().map(|url| ("CLAIMKEEPER_OPERATOR_URL", url)));
         // From here the chart is `./chart`.
         command.args(words).current_dir(chart_dir().join(".."));
         Ok(command)

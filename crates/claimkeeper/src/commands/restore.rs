@@ -160,6 +160,7 @@ impl Restore {
         command.plan(format!(
             "The volume gets the claim {id}, with its data, and then its own reclaim policy again."
         ));
+        command.plan(format!("No policy deletes that claim until a replica has used it. To delete it yourself: claimkeeper unused delete pvc/{} -n {}", id.name, id.namespace));
         if let Some(warning) = unfinished_copy(&volume) {
             command.plan(format!("Warning: {warning}."));
         }

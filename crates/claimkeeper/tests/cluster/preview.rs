@@ -51,6 +51,13 @@ fn it_shows_what_a_policy_would_grow_and_delete_with_nothing_installed() {
         plan("plan --policy - -o json", (POLICY.to_owned() + &own.replace("NS", ns.name())).as_bytes())
             .json();
     assert_eq!([&both["totals"]["grow"], &both["totals"]["delete"]], [1, 0]);
+
+    let warns_of = |name: &str| {
+        let policy = POLICY.replace("  selector: {}", &format!("  statefulSets: [{name}]"));
+        let run = plan("plan --policy -", policy.as_bytes());
+        (run.stdout.clone() + &run.stderr).contains("no StatefulSet has a name that")
+    };
+    assert_eq!(["db", "bd"].map(warns_of), [false, true]);
 }
 
 #[test]

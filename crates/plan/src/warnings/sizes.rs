@@ -34,7 +34,13 @@ pub(crate) fn template_too_small(
         "a new replica gets {} from claim template {}, and the others have up to {largest}",
         template.size, template.name
     );
-    let next = format!("put {largest} in {}, or set level: true in a VolumePolicy", observed.set.source());
+    let next = format!(
+        "to keep {largest}, put it in {}, or set level: true in a VolumePolicy; to shrink the claims to {}: claimkeeper migrate {} --template {} --shrink",
+        observed.set.source(),
+        template.size,
+        observed.set.argument(),
+        template.name
+    );
     Some(Finding::new(Reason::TemplateSmaller, message).next(next))
 }
 

@@ -341,7 +341,7 @@ fn describe_copies(
     set: &Set,
     effective: Option<&EffectivePolicy>,
 ) {
-    let header = ["CLAIM", "NOW", "GOAL", "HOLDS", "BYTES", "INODES", "DOWNTIME"];
+    let header = ["CLAIM", "NOW", "GOAL", "USED", "BYTES", "INODES", "DOWNTIME"];
     command.plan_table(&header, to_move.replicas.iter().map(row));
     if to_move.replicas.iter().any(|moving| moving.bytes_fit == Fit::Unknown) {
         command.plan(
@@ -387,7 +387,7 @@ fn row(moving: &ReplicaMove) -> Row {
         ),
         fit(moving.bytes_fit),
         fit(moving.inodes_fit),
-        cell(moving.downtime_seconds.map_or("10s a Gi".to_owned(), |seconds| {
+        cell(moving.downtime_seconds.map_or("10s per Gi used".to_owned(), |seconds| {
             format!("about {}", rough(seconds.try_into().unwrap_or(i64::MAX)))
         })),
     ]

@@ -201,6 +201,20 @@ impl Outcome {
             self.warnings
                 .extend(label.map(|label| format!("no claim has the label {label} that levelBy names")));
         }
+        for policy in policies.values() {
+            let Some(spec) = policy.spec.as_ref().ok().filter(|spec| spec.stateful_sets.is_some()) else {
+                continue;
+            };
+            let mut sets = survey
+                .sets()
+                .filter(|set| policy.is_cluster_wide() || set.id.namespace == policy.id.namespace);
+            if !sets.any(|set| spec.may_select(&set.id.name)) {
+                self.warnings.push(format!(
+                    "no StatefulSet has a name that {} lists under statefulSets",
+                    policy.title()
+                ));
+            }
+        }
         for (inventory, claim) in claims().filter(|(it, _)| it.other_tools.pvc_autoresizer) {
             let class = survey.classes.as_ref().and_then(|all| all.get(claim.class.as_ref()?));
             let cause = match class.is_some_and(|class| class.enables_autoresizer) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use claimkeeper_api::model::{Claim, DeletedBy, ObjectId, Volume};
+use claimkeeper_api::model::{Claim, DeletedBy, ObjectId, ResizeStage, Volume};
 use claimkeeper_api::snapshots::Snapshots;
 use claimkeeper_api::{Finding, Reason, Size, Span};
 use claimkeeper_cluster::{Error, Kind, ObservedNamespace, Query, clock};
@@ -215,6 +215,14 @@ impl Planned {
 
 async fn describe(command: &mut ChangeCommand<'_>, planned: &[Planned], skipped: &BTreeMap<String, String>) {
     let install = Install::in_namespace(command.session, &command.namespace, None).await;
+    for Planned { deletion, .. } in
+        planned.iter().filter(|it| it.deletion.claim.stage() == Some(ResizeStage::FileSystem))
+    {
+        command.plan(format!(
+            "Warning: the filesystem of {} has yet to grow at its next mount, and only the claim records that. If you restore the volume, check its size with df.",
+            deletion.claim.id.name
+        ));
+    }
     match planned {
         [] => {}
         [only] => {

@@ -51,7 +51,7 @@ impl Purge {
         });
         if let Some(moved) = volume.mark.as_ref().and_then(|mark| mark.moved.as_ref()) {
             command.plan(format!(
-                "A migration copied it to volume {} at {:.0}. That migration can no longer be rolled back.",
+                "A migration copied it to volume {} at {:.0}. After this, that migration cannot be rolled back.",
                 moved.to, moved.at
             ));
         }

@@ -126,7 +126,11 @@ fn the_highest_priority_wins_and_a_tie_holds_up_the_rewrite() {
     ns.await_policy("b", "False", "PolicyTie");
     ns.push(db().size("20Gi"));
     ns.wait_for("the claims to grow", || ns.capacities() == ["20Gi"; 3]);
-    ns.claimkeeper("wait db").expect_code(1).expect_text("VolumePolicies a and b");
+    let cure = format!(
+        r#"kubectl patch volumepolicy NAME -n {} --type=merge -p '{{"spec":{{"priority":1}}}}'"#,
+        ns.name()
+    );
+    ns.claimkeeper("wait db").expect_code(1).expect_text("VolumePolicies a and b").expect_text(&cure);
     assert_eq!(ns.template_size(), "10Gi");
 
     ns.patch("volumepolicies", "b", json!({"spec": {"priority": 1}}));

@@ -109,7 +109,7 @@ fn the_chart_serves_on_the_port_or_the_network_that_a_control_plane_can_reach() 
     let eks = pod("hostNetwork=true,httpPort=18080");
     let container = &eks["containers"][0];
     assert_eq!(
-        json!([eks["hostNetwork"], container["ports"][0]["containerPort"], container["env"][0]["name"]]),
+        json!([eks["hostNetwork"], container["ports"][0]["containerPort"], container["env"][1]["name"]]),
         json!([true, 18080, "HOSTNAME"])
     );
     assert!(container["args"].to_string().contains("--http-addr=:18080"));
