@@ -32,6 +32,7 @@ use crate::state::Operator;
 const MAX_SINGLE_LISTS: usize = 3;
 /// Listing the pods of a large cluster takes longer than a round. The claims whose nodes are known do not wait for that.
 const LONGEST_WAIT_FOR_PODS: Duration = Duration::from_secs(3);
+const CHECKS_IN_A_WAIT: u32 = 100;
 
 pub struct Sampler {
     operator: Arc<Operator>,
@@ -39,8 +40,8 @@ pub struct Sampler {
     turns: Turns,
     /// Those that are waiting for a turn or an answer. They are not asked again meanwhile.
     asking: Mutex<BTreeSet<Request>>,
-    /// The sets that have new samples, and still wait for others of the same round.
-    incomplete: Mutex<BTreeSet<ObjectId>>,
+    /// The sets that have new samples, and since when they have waited for others of the same round.
+    incomplete: Mutex<BTreeMap<ObjectId, Instant>>,
     /// Held while pods are being listed.
     placing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -89,14 +90,16 @@ impl Sampler {
         let mut ticks = tokio::time::interval(self.operator.config.usage.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut tasks, mut busy_since) = (JoinSet::new(), Instant::now());
-        // A set is reconciled once in each round. If slow nodes delay some of its samples, it is also reconciled this often.
-        let mut partly = tokio::time::interval(self.operator.config.usage.interval / 10);
+        // A set is reconciled once it has all its samples of a round, or has waited this long for the rest. Each has its
+        // own time, since thousands at once would delay an edit.
+        let longest_wait = self.operator.config.usage.interval / 10;
+        let mut partly = tokio::time::interval(longest_wait / CHECKS_IN_A_WAIT);
         partly.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 biased;
                 _ = ticks.tick() => {
-                    self.wake_incomplete();
+                    self.wake_incomplete(Duration::ZERO);
                     if tasks.is_empty() {
                         busy_since = Instant::now();
                     }
@@ -105,11 +108,11 @@ impl Sampler {
                     self.start(self.due(&namespaces).await, &mut tasks).await;
                     partly.reset();
                 }
-                _ = partly.tick(), if !tasks.is_empty() => self.wake_incomplete(),
+                _ = partly.tick(), if !tasks.is_empty() => self.wake_incomplete(longest_wait - partly.period()),
                 Some(ended) = tasks.join_next() => match ended {
                     Err(panic) => return Error::TaskEnded(panic.to_string()),
                     Ok(()) if tasks.is_empty() => {
-                        self.wake_incomplete();
+                        self.wake_incomplete(Duration::ZERO);
                         self.operator.metrics.usage_round_seconds.observe(busy_since.elapsed().as_secs_f64());
                     }
                     Ok(()) => {}
@@ -132,9 +135,10 @@ impl Sampler {
         }
     }
 
-    fn wake_incomplete(&self) {
-        let sets = std::mem::take(&mut *self.incomplete.lock());
-        sets.into_iter().for_each(|set| self.operator.queue.add_sampled(Key::Set(set)));
+    fn wake_incomplete(&self, waited: Duration) {
+        let now = Instant::now();
+        let sets: Vec<_> = self.incomplete.lock().extract_if(.., |_, since| *since + waited <= now).collect();
+        sets.into_iter().for_each(|(set, _)| self.operator.queue.add_sampled(Key::Set(set)));
     }
 
     /// Brings the ledger up to date with the index, and with the pods that may have moved.
@@ -239,7 +243,7 @@ impl Sampler {
                     self.incomplete.lock().remove(set);
                     queue.add_sampled(Key::Set(set.clone()));
                 }
-                None => _ = self.incomplete.lock().insert(set.clone()),
+                None => _ = self.incomplete.lock().entry(set.clone()).or_insert_with(Instant::now),
             }
         }
         self.asking.lock().remove(&request);

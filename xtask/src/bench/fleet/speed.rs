@@ -111,6 +111,8 @@ pub fn time_edits(operator: &Operator, releases: &[(&Namespace, Release)]) -> Re
         times.push(await_requests(&claims, REPLICAS).0 - start);
     }
     times.sort();
+    let spread = [50, 90, 95, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
+    eprintln!("fleet: the edits' 50th, 90th, 95th and 100th percentiles are {spread:.0?}");
     let admission = p99_bound(&before, &operator.metrics(), "claimkeeper_admission_duration_seconds");
     Ok([
         Row::time(
