@@ -6,6 +6,7 @@ use claimkeeper_api::model::{ObjectId, Set};
 use claimkeeper_cluster::{Error, Survey};
 use claimkeeper_plan::ObservedSet;
 use claimkeeper_plan::operation::StoredJournal;
+use futures::FutureExt;
 
 use crate::args::Choice;
 use crate::session::Session;
@@ -44,17 +45,19 @@ pub async fn complete(
     observed_sets: &mut [ObservedSet],
     meter: Option<&mut Meter>,
 ) -> Result<(), Error> {
-    let cluster = &session.cluster;
-    cluster.examine(observed_sets, &session.node_keys).await?;
-    if meter.is_some() || observed_sets.iter().any(ObservedSet::depends_on_mounts) {
-        cluster.add_pods_of_claims(namespace, observed_sets).await?;
-    }
-    cluster.complete(observed_sets).await?;
-    if let Some(meter) = meter {
-        cluster.add_pod_troubles(observed_sets).await?;
-        let managed = observed_sets.iter().filter(|it| survey.followed(&it.set).is_some());
-        let managed = managed.map(|it| it.set.subject()).collect();
-        meter.read(session, namespace, observed_sets, &managed).await;
-    }
+    let (cluster, is_metered) = (&session.cluster, meter.is_some());
+    let managed = observed_sets.iter().filter(|it| is_metered && survey.followed(&it.set).is_some());
+    let managed = managed.map(|it| it.set.subject()).collect();
+    let objects = async {
+        cluster.examine(observed_sets, &session.node_keys).await?;
+        if is_metered || observed_sets.iter().any(ObservedSet::depends_on_mounts) {
+            cluster.add_pods_of_claims(namespace, observed_sets).await?;
+        }
+        cluster.complete(observed_sets).await
+    };
+    let Some(meter) = meter else { return objects.await };
+    let ((), operators) = futures::try_join!(objects, meter.ask_ahead(session, namespace, &managed).map(Ok))?;
+    cluster.add_pod_troubles(observed_sets).await?;
+    meter.read(session, namespace, observed_sets, &managed, operators).await;
     Ok(())
 }

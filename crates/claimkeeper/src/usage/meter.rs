@@ -41,6 +41,20 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// The operator's readings for [`Self::read`], or `None` while the last ones are new enough.
+    pub async fn ask_ahead(
+        &mut self,
+        session: &Session,
+        namespace: &str,
+        managed: &BTreeSet<Subject>,
+    ) -> Option<Readings> {
+        if self.read_at.is_some_and(|at| at.elapsed() < KEPT_FOR) {
+            return None;
+        }
+        self.trouble = None;
+        Some(if managed.is_empty() { Readings::new() } else { self.ask_operator(session, namespace).await })
+    }
+
     /// Fills in the readings that can be had: the operator's, and those of the kubelets for the rest. Across
     /// namespaces, kubelets are asked only about the `managed` sets.
     /// A failure here says nothing of what the operator sees, so it never becomes a reading.
@@ -50,14 +64,9 @@ impl Meter {
         namespace: &str,
         observed_sets: &mut [ObservedSet],
         managed: &BTreeSet<Subject>,
+        operators: Option<Readings>,
     ) {
-        if self.read_at.is_none_or(|at| at.elapsed() >= KEPT_FOR) {
-            self.trouble = None;
-            let operators = if managed.is_empty() {
-                Readings::new()
-            } else {
-                self.ask_operator(session, namespace).await
-            };
+        if let Some(operators) = operators {
             let is_asked = |it: &&ObservedSet| {
                 !namespace.is_empty() || self.covers_unmanaged || managed.contains(&it.set.subject())
             };
@@ -72,6 +81,13 @@ impl Meter {
                 uids.filter_map(|uid| Some((uid.clone(), self.readings.get(uid)?.clone()))).collect();
             observed.now = clock::now();
         }
+    }
+
+    /// The same once, without the operator.
+    pub async fn read_kubelets(session: &Session, namespace: &str, observed_sets: &mut [ObservedSet]) {
+        Self::default()
+            .read(session, namespace, observed_sets, &BTreeSet::new(), Some(Readings::new()))
+            .await;
     }
 
     /// The same for any claims, given the pods of the namespace. It asks as many kubelets as that takes.

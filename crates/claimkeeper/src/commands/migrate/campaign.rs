@@ -111,7 +111,7 @@ impl<'a> Campaign<'a> {
         };
         let mut subjects: Vec<_> = sets.chain(claims).filter(is_selected).filter(is_concerned).collect();
         subjects.sort_by_key(|it| it.set.id.clone());
-        Meter::default().read(session, self.namespace, &mut subjects, &BTreeSet::new()).await;
+        Meter::read_kubelets(session, self.namespace, &mut subjects).await;
         Ok(subjects)
     }
 

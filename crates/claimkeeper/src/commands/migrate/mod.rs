@@ -4,8 +4,6 @@ mod by_class;
 pub mod campaign;
 pub mod flags;
 
-use std::collections::BTreeSet;
-
 use claimkeeper_api::json::fingerprint;
 use claimkeeper_api::migration::{FirstPass, Measure, Migration, Spec};
 use claimkeeper_api::model::{ObjectId, Set, lock_of_claim};
@@ -102,7 +100,7 @@ impl Migrate {
         cluster.add_attributes_drivers(&mut observed_sets[0]).await?;
         cluster.add_workload(&mut observed_sets[0]).await.unless(403)?;
         let pods = observed_sets[0].pods.clone();
-        Meter::default().read(session, &id.namespace, &mut observed_sets, &BTreeSet::new()).await;
+        Meter::read_kubelets(session, &id.namespace, &mut observed_sets).await;
         observed_sets[0].pods = pods;
         let ([observed], effective) = (&observed_sets, inventory.effective_policy(&observed_sets[0].set));
         let to_move = match ClaimsToMove::of(&spec, observed, effective.as_ref(), |it| sampled(observed, it))
