@@ -11,6 +11,7 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, 
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::ProducesTickets;
+use tokio::runtime::{Builder, Runtime};
 
 use super::{Namespace, Server};
 
@@ -24,6 +25,7 @@ pub struct KubeletCa {
     tickets: Arc<CountedTickets>,
     served: AtomicU32,
     provider: Arc<CryptoProvider>,
+    own_runtime: Option<Runtime>,
 }
 
 #[derive(Debug)]
@@ -55,7 +57,16 @@ impl KubeletCa {
             tickets,
             served: 0.into(),
             provider: provider.into(),
+            own_runtime: None,
         }
+    }
+
+    /// Runs its kubelets in threads of their own, with the lowest priority. Real kubelets are on other machines, and take
+    /// no processor time from the API server, the operator or a client.
+    pub fn at_lowest_priority(self) -> Self {
+        let lower = || _ = rustix::process::nice(19).expect("any thread may lower its priority");
+        let runtime = Builder::new_multi_thread().enable_all().on_thread_start(lower).build();
+        Self { own_runtime: Some(runtime.expect("starting threads")), ..self }
     }
 
     /// Gives the node a kubelet that answers with this summary, or else hangs.
@@ -75,7 +86,9 @@ impl KubeletCa {
             .expect("the key is the certificate's");
         (tls.ticketer, tls.send_tls13_tickets) = (self.tickets.clone(), 1);
         tls.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-        let server = self.ns.serve_at(host, RustlsConfig::from_config(tls.into()), move |_, _| summary());
+        let runtime = self.own_runtime.as_ref().map_or(&self.ns.cluster().runtime, Runtime::handle);
+        let server =
+            Namespace::serve_at(runtime, host, RustlsConfig::from_config(tls.into()), move |_, _| summary());
         self.ns.set_kubelet(node, &server);
         server
     }

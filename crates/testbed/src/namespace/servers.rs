@@ -8,6 +8,7 @@ use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use http::request::Parts;
 use serde_json::{Value, json};
+use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use super::Namespace;
@@ -34,12 +35,13 @@ impl Namespace {
     #[track_caller]
     pub fn serve(&self, answer: impl Fn(&Parts, &str) -> Option<String> + Send + Sync + 'static) -> Server {
         let files = RustlsConfig::from_pem_file(self.ca_file(), self.ca_file().with_extension("key"));
-        self.serve_at(Ipv4Addr::LOCALHOST, self.block_on(files).expect("reading the certificate"), answer)
+        let tls = self.block_on(files).expect("reading the certificate");
+        Self::serve_at(&self.cluster().runtime, Ipv4Addr::LOCALHOST, tls, answer)
     }
 
     #[track_caller]
     pub(super) fn serve_at(
-        &self,
+        runtime: &Handle,
         host: Ipv4Addr,
         tls: RustlsConfig,
         answer: impl Fn(&Parts, &str) -> Option<String> + Send + Sync + 'static,
@@ -53,7 +55,7 @@ impl Namespace {
                 Some(text) => ([(http::header::CONTENT_TYPE, "application/json")], text),
                 None => std::future::pending().await,
             });
-        let task = self.cluster().runtime.spawn(async move {
+        let task = runtime.spawn(async move {
             // As in Go, where it is the default.
             let acceptor = RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor::new());
             axum_server::from_tcp(listener)?.acceptor(acceptor).serve(routes.into_make_service()).await

@@ -34,7 +34,8 @@ impl Kubelets {
             }
         }
         let nodes = Vec::from_iter(claims);
-        let (ca, hanging) = (KubeletCa::new(&fleet.namespaces[0]), Arc::new(AtomicBool::new(false)));
+        let ca = KubeletCa::new(&fleet.namespaces[0]).at_lowest_priority();
+        let hanging = Arc::new(AtomicBool::new(false));
         let asked: Arc<[_]> = nodes.iter().map(|_| AtomicUsize::new(0)).collect();
         let others: Arc<str> = vec![other_pod().to_string(); OTHER_PODS].join(",").into();
         let servers = Mutex::new(Vec::new());
