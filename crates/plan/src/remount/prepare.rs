@@ -131,6 +131,20 @@ impl<'a> Preparation<'a> {
             let [from, to] = [old, new].map(|template| format!("{}{ordinal}", set.claim_prefix(template)));
             let is_bound = |name| self.claim(name).is_some_and(|claim| claim.phase == Phase::Bound);
             let has_started = self.own_pods().any(|pod| pod.has_started && pod.claims.contains(&from));
+            // Only that claim leads to its volume, if the journal went after the claim of the old name did.
+            let is_only_link =
+                self.claim(&from).is_some_and(|claim| claim.awaits_rename() && claim.phase != Phase::Bound)
+                    && !is_bound(&to)
+                    && self.journal.renames.iter().flat_map(|it| &it.moves).all(|it| it.to != from);
+            if is_only_link {
+                let message = format!("claim {from} has yet to get its volume from an earlier rename");
+                let next = format!(
+                    "claimkeeper resume {}; if that volume is gone, to start on an EMPTY one: kubectl delete pvc {from} -n {}",
+                    set.argument(),
+                    set.id.namespace
+                );
+                return Some(Finding::new(Reason::ClaimNotBound, message).next(next));
+            }
             // Its pod might otherwise start and write to it, after the list of volumes was made.
             if !is_bound(&from) && !(self.is_midway() && (is_bound(&to) || !has_started)) {
                 let message = format!("claim {from} has no volume at present, so it cannot be renamed yet");
@@ -149,6 +163,11 @@ impl<'a> Preparation<'a> {
                     it.to, set.id.namespace
                 );
                 return Some(Finding::new(Reason::NameTaken, message).next(next));
+            }
+            if self.claim(&it.to).is_some_and(|other| other.terminating) {
+                let message = format!("claim {} is being deleted, and {} gets its name afterwards", it.to, it.from);
+                let next = format!("kubectl describe pvc {} -n {}", it.to, set.id.namespace);
+                return Some(Finding::new(Reason::ClaimTerminating, message).next(next));
             }
             let busy = |reason, what| {
                 Finding::new(reason, format!("claim {} {what}, so it cannot be renamed yet", it.from))
@@ -214,6 +233,12 @@ impl<'a> Preparation<'a> {
             }
         }
         Ok(Ok(runs))
+    }
+
+    /// Whether a resize waits for a pod. While the set's controller is stalled, only the remount creates one.
+    pub fn resize_awaits_pod(&self) -> bool {
+        let is_mounted = |claim: &Claim| self.own_pods().any(|pod| pod.claims.contains(&claim.id.name));
+        self.sources.iter().any(|(_, claim)| claim.is_resizing() && !is_mounted(claim))
     }
 
     /// A budget that lets no pod go would leave the set's controller stalled for as long as that lasts.

@@ -125,6 +125,10 @@ impl Rewrite {
         Self { volumes, header, renames, is_handed_back, ..self }
     }
 
+    pub(super) fn leaving_pending(self) -> Self {
+        Self { pending: None, ..self }
+    }
+
     pub fn taking_over(self, remount: &Remount) -> Self {
         Self {
             header: remount.header.clone(),

@@ -37,7 +37,7 @@ use crate::dry_run::{Request, Resource, Verb};
 use crate::operation::steps::write_all;
 use crate::operation::{Action, Check, Dependent, Exposure, LiveSet, Observed, OrAction, Read, Write};
 use crate::remount::{self, Preparation};
-use crate::{TemplateRule, rollout, template};
+use crate::{Intent, TemplateRule, rollout, template};
 
 /// How often someone may put the old templates back before Claimkeeper stops and names them.
 const MAX_SETBACKS: u32 = 3;
@@ -67,6 +67,11 @@ impl ObservedRewrite<'_> {
         let outdated = journal.follows_pending()
             && !(journal.is_wanted_by(set)
                 && (!self.observed.options.unattended || self.has_consent(set)?));
+        if self.observed.options.abandon {
+            // A run that goes on must then save the journal, which stops this one before it releases that run's volumes.
+            self.undo_edits()?;
+            self.save(|it| it.phase = Phase::Planned)?;
+        }
         if self.observed.options.abandon || outdated || journal.only_undoes() {
             return self.close(None);
         }
@@ -140,6 +145,9 @@ impl ObservedRewrite<'_> {
             obstacle = preparation.take_names()?;
         }
         let Some(obstacle) = obstacle else { return Ok(()) };
+        if self.journal.is_handed_back && preparation.resize_awaits_pod() {
+            return Err(self.close(None)?);
+        }
         let is_closed = obstacle.reason == Reason::OutsideWindow;
         Err(match self.journal.follows_pending() && self.observed.options.unattended {
             // The set remembers its change, and the lock is not kept for days.
@@ -164,6 +172,12 @@ impl ObservedRewrite<'_> {
         if set.has_finalizer("foregroundDeletion") {
             self.save(|it| it.phase = Phase::Planned)?;
             return Ok(Write::all("let someone else's delete finish", [remove_finalizer(set)]).into());
+        }
+        // An earlier journal deleted the set, and is gone. This one has no templates to give it, so it keeps its own.
+        if self.journal.copy.is_none() {
+            let intent = Intent { templates: set.templates.to_vec(), ..self.journal.intent.clone() };
+            let again = Rewrite::for_templates(live, intent).superseding(self.journal);
+            return Ok(Action::save(again.leaving_pending()));
         }
         if set.has_finalizer("orphan") {
             return Ok(wait("waiting for the garbage collector to let go of the pods"));

@@ -206,3 +206,22 @@ fn a_run_whose_journal_is_closed_under_it_leaves_the_set_as_it_was_and_says_so()
         assert_eq!(world.get(SETS, "db")["spec"], spec);
     });
 }
+
+#[test]
+fn a_journal_with_no_copy_of_a_terminating_set_re_creates_it_with_its_own_templates() {
+    simulate(async |world| {
+        world.bring_up(db()).await;
+        let spec = world.get(SETS, "db")["spec"].take();
+        let grow = world.run_until(GROW, deletes_the_set).await;
+        grow.signal(Signal::Kill);
+        // As a second run writes it, to undo the edits of a set that has no journal and is not terminating yet.
+        let mut entry: Value =
+            serde_json::from_str(world.get(CONFIG_MAPS, JOURNAL)["data"]["operation.json"].text("")).unwrap();
+        (entry["phase"], entry["intent"]["goals"], entry["intent"]["templates"]) =
+            (json!("Planned"), json!({}), json!([]));
+        let data = json!({"operation.json": entry.to_string(), "statefulset.json": null});
+        world.patch(CONFIG_MAPS, JOURNAL, json!({"data": data})).await.unwrap();
+        world.run("resume db --yes").await.expect(0, "");
+        assert_eq!(world.get(SETS, "db")["spec"], spec);
+    });
+}
