@@ -168,16 +168,26 @@ impl Statuses {
                     cluster.missing_journal(&set).await.unless(403)?.flatten().map(|(_, finding)| finding)
                 }
             };
+            let mut stalled = None;
+            if obstacle.is_none()
+                && choice.named.is_some()
+                && may_be_stalled(&observed)
+                && let Some(inventory) = survey.namespaces.get(&set.id.namespace)
+            {
+                let pods = cluster.pods_of(&set).await.unless(403)?.unwrap_or_default();
+                let message = "some pods lack a claim of the set's templates, and its controller replaces no pod until they are restarted";
+                let finding = Finding::new(Reason::OperationOpen, message)
+                    .next(format!("claimkeeper resume {}", set.argument()));
+                match is_stalled(&observed, &pods, inventory) {
+                    Ok(is_stalled) => stalled = is_stalled.then_some(finding),
+                    // Data is at stake, so nothing else may hide it.
+                    Err(danger) => obstacle = Some(danger),
+                }
+            }
             if let Some(effective) = effective.filter(|_| choice.named.is_some() && obstacle.is_none()) {
                 obstacle = servers_objections(session, &mut observed, effective, &intent).await;
             }
-            if obstacle.is_none() && choice.named.is_some() && may_be_stalled(&observed) {
-                let pods = cluster.pods_of(&set).await.unless(403)?.unwrap_or_default();
-                let message = "some pods lack a claim of the set's templates, and its controller replaces no pod until they are restarted";
-                let stalled = Finding::new(Reason::OperationOpen, message)
-                    .next(format!("claimkeeper resume {}", set.argument()));
-                obstacle = is_stalled(&observed, &pods).map_or_else(Some, |it| it.then_some(stalled));
-            }
+            let obstacle = obstacle.or(stalled);
             let own = intent.goals.clone();
             amend(&set, &mut intent)?;
             let mut status = status(

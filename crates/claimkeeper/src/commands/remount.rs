@@ -15,11 +15,14 @@ use crate::stops::{StopFlags, Stops};
 /// A journal for a set that has none, and whose controller is stalled by pods that lack a claim.
 pub async fn stalled(session: &Session, id: &ObjectId) -> Result<Option<Remount>, Failure> {
     let survey = session.cluster.survey(&id.namespace, Some(&id.name)).await.unless(403)?;
-    let Some(observed) = survey.and_then(|it| it.observed_set(id)).filter(may_be_stalled) else {
+    let found = survey
+        .as_ref()
+        .and_then(|it| it.observed_set(id).filter(may_be_stalled).zip(it.namespaces.get(&id.namespace)));
+    let Some((observed, inventory)) = found else {
         return Ok(None);
     };
     let pods = session.cluster.pods_of(&observed.set).await.unless(403)?.unwrap_or_default();
-    let is_stalled = is_stalled(&observed, &pods)
+    let is_stalled = is_stalled(&observed, &pods, inventory)
         .map_err(|danger| Failure::of(Exit::Refused, format!("StatefulSet {id}"), danger))?;
     Ok(is_stalled.then(|| Remount::of(&observed.set, false)))
 }

@@ -66,7 +66,9 @@ impl Pass<'_> {
         let claims = observed.members.iter().map(|it| &it.claim.version.uid);
         let uids: Vec<_> = pods.iter().map(|pod| &pod.version.uid).chain(claims).collect();
         let state = Some(fingerprint(&format!("{uids:?} {:?}", effective.spec().map(|it| &it.templates))));
-        let is_stalled = is_stalled(observed, &pods).map_err(|danger| self.obstacle = Some(danger));
+        let is_stalled =
+            is_stalled(observed, &pods, self.operator.index.read().inventory(&self.set.id.namespace));
+        let is_stalled = is_stalled.map_err(|danger| self.obstacle = Some(danger));
         if is_stalled == Ok(true) && self.memory.reopened != state {
             self.open(Remount::of(&self.set, true)).await?;
             self.memory.reopened = state;

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use claimkeeper_api::keys;
 use claimkeeper_api::model::{Claim, ObjectId, Role, Set, Subject, Volume};
 use claimkeeper_cluster::{Error, Kind, Note, clock};
 use claimkeeper_plan::operation::journal_id;
 use claimkeeper_plan::recover::{PolicyChange, settle, settle_without_journal};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::report::tell;
 use crate::queue::{Key, Retry};
@@ -83,6 +84,12 @@ async fn take_over(operator: &Operator, volume: &Volume) -> Result<Retry, Error>
     let claim = cluster.get::<Claim>(Kind::CLAIMS, id).await?;
     match settle_without_journal(volume, claim.as_ref(), set.as_ref()) {
         Some(patch) => {
+            if let Some(claim) = claim.filter(|it| !it.terminating && volume.is_bound_to(&it.version.uid)) {
+                // The operation's delete of this claim may still be on its way, and must now fail.
+                let fence = |value: Value| json!({"metadata": {"annotations": { keys::FENCE: value }}});
+                let fenced = cluster.mark_claim(&claim, fence(clock::now().to_string().into())).await?;
+                cluster.mark_claim(&fenced, fence(Value::Null)).await?;
+            }
             change(operator, volume, patch, "a volume is kept, since the journal of its operation is gone")
                 .await
         }

@@ -1,12 +1,12 @@
 //! Whether a set may get templates of other names, and what its user should know of that.
 
 use claimkeeper_api::json::items;
-use claimkeeper_api::model::{Pod, Set, Template, UpdateStrategy, template_in};
+use claimkeeper_api::model::{Phase, Pod, Set, Template, UpdateStrategy, template_in};
 use claimkeeper_api::{Finding, Reason, Span, TemplateNames};
 use jiff::Timestamp;
 
 use crate::operation::{RESTART_TIME, StopRules};
-use crate::{Intent, ObservedSet};
+use crate::{Intent, Inventory, ObservedSet};
 
 /// What follows this in a next step is of no use to a deploy.
 pub(crate) const OR_FLAGS: &str = "; or give claimkeeper apply";
@@ -187,25 +187,35 @@ pub fn may_be_stalled(observed: &ObservedSet) -> bool {
 
 /// Whether the set is in the middle of a change of its templates' names, so that its controller cannot go on.
 /// An error if restarting its pods would take one off its data, as after a rename by hand.
-pub fn is_stalled(observed: &ObservedSet, pods: &[Pod]) -> Result<bool, Finding> {
+pub fn is_stalled(observed: &ObservedSet, pods: &[Pod], inventory: &Inventory) -> Result<bool, Finding> {
     let set = &observed.set;
     let is_replica =
         |pod: &&Pod| set.pod_ordinal(&pod.name).is_some_and(|ordinal| set.ordinals.contains(&ordinal));
     let lacking: Vec<_> =
         pods.iter().filter(is_replica).filter(|pod| !pod.terminating && !set.has_its_claims(pod)).collect();
-    lacking.iter().find_map(|pod| would_start_empty(observed, pod)).map_or(Ok(()), Err)?;
+    let gets_volume =
+        |claim: &str| observed.members.iter().any(|it| it.claim.id.name == claim && it.claim.awaits_rename());
+    let is_bound = |claim: &str| inventory.claims.get(claim).is_some_and(|it| it.phase == Phase::Bound);
+    lacking.iter().find_map(|pod| would_start_empty(set, pod, gets_volume, is_bound)).map_or(Ok(()), Err)?;
     Ok(!lacking.is_empty() || observed.members.iter().any(|member| member.claim.awaits_rename()))
 }
 
 /// For a pod that would lose one claim and get another, unless that one waits for its volume or the set's last change says so.
-fn would_start_empty(observed: &ObservedSet, pod: &Pod) -> Option<Finding> {
-    let (set, undo) = (&observed.set, TemplateNames::undoing(&observed.set).unwrap_or_default());
+/// Both tests take the name of a claim.
+pub(super) fn would_start_empty(
+    set: &Set,
+    pod: &Pod,
+    gets_volume: impl Fn(&str) -> bool,
+    is_bound: impl Fn(&str) -> bool,
+) -> Option<Finding> {
+    let undo = TemplateNames::undoing(set).unwrap_or_default();
     let name = |template: &str| format!("{template}-{}", pod.name);
-    let mounted = pod.claims.iter().filter_map(|claim| template_in(claim, &set.id.name));
-
-    let awaits_rename = |new: &str| {
-        observed.members.iter().any(|it| it.claim.id.name == name(new) && it.claim.awaits_rename())
-    };
+    let mounted = pod
+        .claims
+        .iter()
+        .filter(|claim| is_bound(claim))
+        .filter_map(|claim| template_in(claim, &set.id.name));
+    let awaits_rename = |new: &str| gets_volume(&name(new));
     // Each claim that waits takes over the volume of one that the pod loses.
     let renamed = set.templates.iter().filter(|it| awaits_rename(&it.name)).count();
     let old = mounted.filter(|it| set.template(it).is_none() && !undo.add.contains(*it)).nth(renamed)?;

@@ -1,9 +1,10 @@
 //! Taking the replicas in turn.
 
-use claimkeeper_api::model::{Claim, ObjectId, Pod, Set, template_in};
+use claimkeeper_api::model::{Claim, ObjectId, Phase, Pod, Set, template_in};
 use claimkeeper_api::{Finding, Reason, Span, TemplateNames};
 
 use super::journal::Move;
+use super::names::would_start_empty;
 use super::{Remount, refusal, undoes};
 use crate::dry_run::{Request, Resource, replica_pod};
 use crate::operation::{
@@ -88,6 +89,11 @@ impl<'a> ObservedRemount<'a> {
         self.journal.renames.moves.iter().filter(move |it| it.ordinal == ordinal)
     }
 
+    /// Whether the claim of the old name is gone already. Only a journal that was deleted leaves this between turns.
+    fn is_half_done(&self, it: &Move) -> bool {
+        self.claim(&it.from).is_none() && self.claim(&it.to).is_some_and(Claim::awaits_rename)
+    }
+
     /// The replica's pod, if it has to go. The controller does not replace one that is down on an earlier revision either.
     fn outdated(&self, ordinal: u32) -> Option<&'a Pod> {
         self.outdated_if(ordinal, self.journal.turn.is_some_and(|(own, _)| own == ordinal))
@@ -137,6 +143,7 @@ impl<'a> ObservedRemount<'a> {
         let due = present.filter(|ordinal| self.outdated(*ordinal).is_some() || is_missing(*ordinal));
         due.chain(self.journal.renames.moves.iter().map(|it| it.ordinal)).min_by_key(|ordinal| {
             let rank = match self.is_needed(*ordinal) {
+                _ if self.moves(*ordinal).any(|it| self.is_half_done(it)) => 0,
                 false if self.pod(*ordinal).is_none() => 0,
                 true if !self.is_ready(*ordinal) && self.may_start(*ordinal) => 1,
                 true => 2,
@@ -180,7 +187,22 @@ impl<'a> ObservedRemount<'a> {
         }
     }
 
-    /// How it ends early, if it does: for a deploy that goes back, for a recovery, or because a person has said so.
+    /// A deploy can create the set while it is absent, with a template renamed that no rewrite has prepared. And if the
+    /// claim that keeps a new name is deleted, the set's controller makes an empty one.
+    fn unprepared_rename(&self, set: &Set) -> Option<Finding> {
+        let gets_volume = |name: &str| {
+            let planned = self.journal.renames.moves.iter().find(|it| it.to == name);
+            self.claim(name).map_or(planned.is_some(), |claim| {
+                claim.awaits_rename() || planned.is_some_and(|it| claim.volume.as_ref() == Some(&it.volume))
+            })
+        };
+        let is_bound = |name: &str| self.claim(name).is_some_and(|claim| claim.phase == Phase::Bound);
+        let mut pods = set.ordinals.clone().filter_map(|ordinal| self.pod(ordinal));
+        pods.find_map(|pod| would_start_empty(set, pod, gets_volume, is_bound))
+    }
+
+    /// How it ends early, if it does: for a deploy that goes back or would cost data, for a recovery, or because a person
+    /// has said so.
     fn ending(&self, is_through: bool) -> OrAction<Option<Action>> {
         let Some(live) = self.observed.set.as_ref().filter(|live| !live.set.terminating && !is_through)
         else {
@@ -193,8 +215,16 @@ impl<'a> ObservedRemount<'a> {
         if self.observed.options.abandon {
             return self.abandon().map(Some);
         }
-        if let Some(rewrite) = self.going_back(live) {
+        // Without its old claim, a replica that goes back would start on an empty volume.
+        let can_go_back = !self.journal.renames.moves.iter().any(|it| self.is_half_done(it));
+        if let Some(rewrite) = self.going_back(live).filter(|_| can_go_back) {
             return Ok(Some(Action::save(rewrite)));
+        }
+        if let Some(danger) = self.unprepared_rename(&live.set) {
+            return match self.journal.renames.held.is_empty() {
+                true => self.close(Some(danger)).map(Some),
+                false => Ok(Some(Action::wait(danger))),
+            };
         }
         let lost = self.observed.reads.lost_claims.as_ref().ok_or(Read::LostClaims)?;
         let lost =

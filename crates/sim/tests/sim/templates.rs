@@ -313,3 +313,71 @@ fn a_pause_and_a_rollout_in_the_middle_of_a_replicas_rename_do_not_keep_it_down(
         await_templates(world, &["pgdata"]).await;
     });
 }
+
+#[test]
+fn a_deploy_that_creates_the_absent_set_with_a_rename_restarts_no_pod_onto_an_empty_volume() {
+    simulate(async |world| {
+        let operator = consenting(world, db()).await;
+        operator.hold_reply(opens_the_gap);
+        world.deploy(db().template("wal", "1Gi").build()).await.unwrap();
+        world.wait_for("the set to go", || !world.exists(SETS, "db")).await;
+        // While the operator runs, admission refuses such a deploy.
+        operator.signal(Signal::Kill);
+        sleep(Duration::from_secs(1)).await;
+        world.deploy(db().template("wal", "1Gi").renamed("pgdata").build()).await.unwrap();
+        let operator = world.start_operator().await;
+        sleep(HOUR / 60).await;
+        assert_eq!((evicted(&operator), world.exists(CONFIG_MAPS, JOURNAL)), (Vec::new(), false));
+        world.run("status db").await.expect(0, "would start on an EMPTY volume");
+    });
+}
+
+#[test]
+fn going_back_after_the_journal_went_in_the_middle_of_a_swap_keeps_each_volume() {
+    simulate(async |world| {
+        let operator = consenting(world, db()).await;
+        let before = volumes(world, "data", 3);
+        operator.hold_reply(|write| is(write, "DELETE", CLAIMS) && write.name == "data-db-1");
+        world.deploy(db().renamed("pgdata").build()).await.unwrap();
+        world.wait_for("the old claim to go", || !world.exists(CLAIMS, "data-db-1")).await;
+        world.delete(CONFIG_MAPS, JOURNAL).await;
+        world.deploy(db().build()).await.unwrap();
+        operator.release_reply();
+        await_templates(world, &["data"]).await;
+        assert_eq!(volumes(world, "data", 3), before);
+    });
+}
+
+#[test]
+fn a_new_name_whose_claim_is_still_being_deleted_is_waited_for() {
+    simulate(async |world| {
+        let operator = consenting(world, db()).await;
+        let before = volumes(world, "data", 3);
+        world.set_running(Controller::Protection, false);
+        operator.hold_reply(|write| is(write, "POST", CLAIMS));
+        world.deploy(db().renamed("pgdata").build()).await.unwrap();
+        world.wait_for("the first new claim", || operator.is_holding_reply()).await;
+        world.delete(CLAIMS, "pgdata-db-0").await;
+        operator.release_reply();
+        sleep(HOUR / 60).await;
+        world.set_running(Controller::Protection, true);
+        await_templates(world, &["pgdata"]).await;
+        assert_eq!(volumes(world, "pgdata", 3), before);
+    });
+}
+
+#[test]
+fn no_pod_is_restarted_onto_an_empty_claim_that_took_its_new_name() {
+    simulate(async |world| {
+        let operator = consenting(world, db()).await;
+        operator.hold_reply(opens_the_gap);
+        world.deploy(db().renamed("pgdata").build()).await.unwrap();
+        world.wait_for("the set to go", || !world.exists(SETS, "db")).await;
+        world.delete(CLAIMS, "pgdata-db-0").await;
+        world.wait_for("the claim to go", || !world.exists(CLAIMS, "pgdata-db-0")).await;
+        operator.release_reply();
+        sleep(HOUR / 60).await;
+        assert!(evicted(&operator).is_empty());
+        world.run("status db").await.expect(0, "would start on an EMPTY volume");
+    });
+}
