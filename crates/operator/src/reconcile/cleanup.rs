@@ -27,6 +27,8 @@ pub(super) struct CleanupPass<'a> {
     pub id: &'a ObjectId,
     /// As cached, or as it was when it was deleted.
     set: Option<Arc<Set>>,
+    /// A set that is deleted during a pass needs another.
+    began_after_deletion: bool,
     pub namespace_uid: String,
     pub classes: Classes,
     pub is_open: bool,
@@ -54,7 +56,7 @@ pub async fn cleanup(operator: &Arc<Operator>, id: &ObjectId) -> Retry {
         }
         pass.retry = true;
     }
-    if !pass.retry && operator.index.read().departed.contains_key(id) {
+    if !pass.retry && pass.began_after_deletion {
         let mut index = operator.index.write();
         index.departed.retain(|other, departed| other != id || Some(&departed.set) != pass.set.as_ref());
     }
@@ -88,6 +90,7 @@ impl<'a> CleanupPass<'a> {
                 config,
                 id,
                 set,
+                began_after_deletion: departed.is_some(),
                 namespace_uid,
                 classes: index.classes.clone(),
                 is_open,
