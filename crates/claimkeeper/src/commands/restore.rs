@@ -286,9 +286,13 @@ async fn step(
             format!("its data is in the claim {id}"),
         )));
     }
+    // Kubernetes binds no Pending claim to a volume that has the UID of an earlier one, as after a restore from a backup.
+    let can_bind = |claim: &Claim| {
+        claim.phase != Phase::Pending || volume.claim_uid.as_ref() == Some(&claim.version.uid)
+    };
     let is_reserved = volume.role() == Some(Role::Rebinding)
         && volume.claim.as_ref() == Some(id)
-        && (claim.is_some() || volume.claim_uid.is_none());
+        && (claim.as_ref().is_some_and(can_bind) || volume.claim_uid.is_none());
     match (is_reserved, claim) {
         (false, _) => match reserve(&volume, id) {
             Some(patch) => cluster.patch_volume(&volume, patch).await.map(|_| Attempt::Again),
