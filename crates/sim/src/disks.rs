@@ -151,6 +151,10 @@ impl Disks {
         }
     }
 
+    pub fn has_data(&self, disk: &str) -> bool {
+        self.contents.contains_key(disk)
+    }
+
     pub fn destroyed(&self) -> &BTreeSet<String> {
         &self.destroyed
     }

@@ -12,7 +12,7 @@ use crate::{
 
 pub(super) const JOURNAL: &str = "claimkeeper-journal-db";
 const NODE_OF_VOLUME: &str = "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions/0/values/0";
-const ORDINALS: std::ops::Range<u32> = 0..3;
+pub(super) const ORDINALS: std::ops::Range<u32> = 0..3;
 
 fn claim(ordinal: u32) -> String {
     format!("data-db-{ordinal}")
@@ -118,7 +118,7 @@ impl Run<'_> {
         connection
     }
 
-    fn waive(&self, ordinals: impl IntoIterator<Item = u32>, waiver: Waiver) {
+    pub fn waive(&self, ordinals: impl IntoIterator<Item = u32>, waiver: Waiver) {
         let claims = ordinals.into_iter().flat_map(|ordinal| [claim(ordinal), format!("wal-db-{ordinal}")]);
         claims.for_each(|claim| self.world.waive(&claim, waiver));
     }
@@ -144,6 +144,7 @@ impl Run<'_> {
         if !orphans || self.setting.when_deleted == "Delete" {
             self.waive(ORDINALS, Self::waiver_under(self.setting.when_deleted));
         }
+        self.has_deleted_set.set(true);
         match orphans {
             true => self.world.delete_as_orphan("db").await,
             false => self.world.delete(SETS, "db").await,

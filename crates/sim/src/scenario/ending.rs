@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::actions::JOURNAL;
 use super::generate::DESTINATIONS;
-use super::run::{Run, STANDALONE};
+use super::run::{Release, Run, STANDALONE};
 use super::*;
 use crate::{CLAIMS, CLASSES, CONFIG_MAPS, JOBS, MIGRATIONS, PODS, SETS, VOLUMES, annotation, trace};
 
@@ -113,6 +113,16 @@ impl Run<'_> {
         if self.has_dropped_journal.get() && is_unmarked && !world.exists(CONFIG_MAPS, JOURNAL) {
             world.run("resume db --yes --timeout 20s").await;
         }
+        let is_unprepared =
+            is_unmarked || (self.has_dropped_journal.get() && self.setting.theme == Theme::Templates);
+        if is_unprepared && !world.exists(CONFIG_MAPS, JOURNAL) && !world.is_ready("db") {
+            let status = world.run("status db").await.output;
+            if status.contains("would start on an EMPTY volume") {
+                self.undo_unprepared_rename().await;
+            } else if is_unmarked && status.contains("some pods lack a claim") {
+                world.run("resume db --yes --timeout 20s").await;
+            }
+        }
         for claim in world.list(CLAIMS) {
             // A replica that returns just as its claim is deleted runs on it until its pod is restarted. The person
             // waits for the volume to lose its deadline, so that the seed fails if it does not.
@@ -138,8 +148,13 @@ impl Run<'_> {
                 );
                 world.delete(PODS, pod_of(claim.name())).await;
             }
-            // A backup from the middle of a recovery brings a claim back whose volume is set aside.
-            if self.has_restored.get() && claim["status"]["phase"] == "Lost" && mark["role"] == "SetAside" {
+            // A backup from the middle of a recovery or a transfer brings a claim back whose volume is set aside.
+            let is_restore_due = match claim.text("/status/phase") {
+                "Lost" => mark["role"] == "SetAside",
+                "Pending" => volume["status"]["phase"] == "Released" && !world.exists(CONFIG_MAPS, JOURNAL),
+                _ => false,
+            };
+            if self.has_restored.get() && is_restore_due {
                 world.run(&format!("restore pv/{} --yes --timeout 20s", volume.name())).await;
             }
             if !self.has_operator() && claim["status"]["phase"] == "Lost" {
@@ -150,6 +165,24 @@ impl Run<'_> {
         }
         if !self.has_operator() && self.check_state().is_err() {
             world.run(&format!("grow db --to {}Gi --yes --timeout 20s", self.release().gibibytes)).await;
+        }
+    }
+
+    /// A deploy has created the absent set with a rename, or the journal that held the new names is gone. The person puts
+    /// the old template back, and deletes the empty claims. The next deploy makes the rename.
+    async fn undo_unprepared_rename(&self) {
+        let world = self.world;
+        let set = world.get(SETS, "db");
+        let template = set.at("/spec/volumeClaimTemplates/0").name();
+        world.delete_as_orphan("db").await;
+        world.wait_for("the set to go", || !world.exists(SETS, "db")).await;
+        self.deploy_release(Release { is_renamed: template == "data", ..self.release() }).await;
+        let is_empty = |claim: &&Value| {
+            claim.name().starts_with(&format!("{template}-db-"))
+                && (claim["status"]["phase"] == "Pending" || !world.has_data(claim.name()))
+        };
+        for claim in world.list(CLAIMS).iter().filter(is_empty) {
+            world.delete(CLAIMS, claim.name()).await;
         }
     }
 
@@ -180,6 +213,9 @@ impl Run<'_> {
         require(set["spec"]["replicas"] == release.replicas, "the replicas are not Git's")?;
         let annotations =
             set["metadata"]["annotations"].to_string().replace("claimkeeper.io/undo-templates", "");
+        // One command can close the journal just as another wakes the set's controller. That annotation has no effect.
+        let annotations =
+            if self.has_operator() { annotations } else { annotations.replace("claimkeeper.io/wake", "") };
         let is_marked = annotations.contains("claimkeeper.io/");
         require(
             !is_marked && set["metadata"]["finalizers"].is_null(),
@@ -217,13 +253,14 @@ impl Run<'_> {
         }
         for claim in world.list(CLAIMS) {
             // A person who deletes the journal of a rename, and then goes back, is left with the claims of the new name.
-            // They never had a volume.
+            // So is one whose second leader creates such a claim too late. They never had a volume.
             let is_for_a_rename = claim["metadata"]["labels"]["claimkeeper.io/transfer"] == "rename"
                 && claim["status"]["phase"] == "Pending";
-            let is_of_a_dropped_rename = self.has_dropped_journal.get()
-                && claim.name().contains("data-db-")
-                && !names.iter().any(|name| claim.name().starts_with(name));
-            if is_for_a_rename && is_of_a_dropped_rename {
+            let has_other_name =
+                claim.name().contains("data-db-") && !names.iter().any(|name| claim.name().starts_with(name));
+            let is_of_a_dropped_rename = has_other_name && self.has_dropped_journal.get();
+            let has_second_leader = self.operators.borrow().len() > 1;
+            if is_for_a_rename && (is_of_a_dropped_rename || (has_other_name && has_second_leader)) {
                 continue;
             }
             let pod = pod_of(claim.name());

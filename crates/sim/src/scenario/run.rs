@@ -2,14 +2,15 @@
 
 use std::cell::{Cell, RefCell};
 
-use claimkeeper_testbed::SetBuilder;
+use claimkeeper_testbed::{Object, SetBuilder};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use super::actions::ORDINALS;
 use super::generate::DESTINATIONS;
 use super::*;
 use crate::server::Model;
-use crate::{CLUSTER_POLICIES, Command, Operator, PODS, POLICIES, World, trace};
+use crate::{CLUSTER_POLICIES, Command, Operator, PODS, POLICIES, SETS, Waiver, World, trace};
 
 /// A claim of no set, and its pod.
 pub(super) const STANDALONE: &str = "files";
@@ -44,6 +45,7 @@ pub(super) struct Run<'a> {
     pub has_restored: Cell<bool>,
     /// Whether a person has deleted or abandoned one.
     pub has_dropped_journal: Cell<bool>,
+    pub has_deleted_set: Cell<bool>,
 }
 
 pub(super) async fn play(world: &World, Scenario { setting, steps, .. }: &Scenario) {
@@ -65,6 +67,7 @@ pub(super) async fn play(world: &World, Scenario { setting, steps, .. }: &Scenar
         is_deploying: Cell::new(true),
         has_restored: Cell::new(false),
         has_dropped_journal: Cell::new(false),
+        has_deleted_set: Cell::new(false),
     };
     world.server.model().write_limit = Some(MOST_WRITES);
     run.begin().await;
@@ -252,6 +255,14 @@ impl Run<'_> {
         set["metadata"]["labels"]["claimkeeper.io/managed"] = "true".into();
         set["spec"]["podManagementPolicy"] =
             if setting.is_ordered { "OrderedReady" } else { "Parallel" }.into();
+        // A set that a person deleted as an orphan can still lose its pods, such as those that the garbage collector has
+        // not seen yet. Its claims are then unused, and the policy sets their volumes aside.
+        if self.has_deleted_set.get()
+            && !self.world.exists(SETS, "db")
+            && !self.world.list(PODS).iter().any(|pod| pod.name().starts_with("db-"))
+        {
+            self.waive(ORDINALS, Waiver::EmptyStart);
+        }
         if let Err(refusal) = self.world.deploy(set).await {
             // Flux with `force` answers this refusal by deleting the set.
             assert!(

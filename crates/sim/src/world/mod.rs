@@ -153,6 +153,11 @@ impl World {
         self.server.model().disks.waive(claim, waiver);
     }
 
+    pub fn has_data(&self, claim: &str) -> bool {
+        let volume = self.volume_of(claim);
+        self.server.model().disks.has_data(volume.name())
+    }
+
     pub fn destroyed_disks(&self) -> Vec<String> {
         self.server.model().disks.destroyed().iter().cloned().collect()
     }

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use claimkeeper_sim::scenario::Scenario;
 use claimkeeper_sim::sweep;
 
 fn sim(args: &[&str]) -> String {
@@ -19,6 +20,24 @@ fn a_thousand_seeds_break_no_rule_and_come_to_rest() {
         sweep.failures
     );
     assert_eq!(sweep.count, 1000);
+}
+
+/// Each depends on an order of events that a scripted test cannot bring about.
+#[test]
+fn rare_races_come_to_rest() {
+    for (seed, race) in [
+        (96780, "a journal is deleted while the delete of a renamed claim is on its way"),
+        (
+            46428,
+            "a rename is undone while a resize waits for a pod that the stalled controller does not create",
+        ),
+        (81942, "a backup brings back a Pending claim whose volume has the UID of the earlier claim"),
+        (93100, "a deploy creates the absent set with a rename, and the next one takes it back"),
+        (60348, "a journal is deleted while a pod waits for a claim that a rename had made"),
+        (48564, "a set is deleted during the pass that records its claim"),
+    ] {
+        assert_eq!(Scenario::of(seed).run(false).failure, None, "{race}");
+    }
 }
 
 /// In two processes, so that the order of a hash map would differ.

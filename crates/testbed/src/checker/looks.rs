@@ -20,6 +20,8 @@ pub struct Look {
     /// The set, or the server's word that there is none.
     pub reply: Option<Bytes>,
     pub found_no_journal: bool,
+    /// When the journal was last asked for and not found, to the second.
+    pub no_journal_at: Option<String>,
     /// The journal, or the server's word that there is none.
     pub journal: Bytes,
     /// The reads of nodes and claims since that of the set, with their replies.
@@ -81,6 +83,8 @@ pub struct Looks {
     by_set: Mutex<BTreeMap<SetId, Look>>,
     /// The sets whose journal the run found when it last asked, and has not deleted since.
     journalled: Mutex<BTreeSet<SetId>>,
+    /// The sets that the run last patched in that belief. A create follows its patch with no read in between.
+    patched: Mutex<BTreeSet<SetId>>,
 }
 
 impl Looks {
@@ -96,7 +100,10 @@ impl Looks {
         if read.resource == SETS {
             (look.at, look.reply, look.since) = (at, Some(reply), Vec::new());
         } else {
-            (look.found_no_journal, look.journal) = (!exists, reply);
+            // Another worker of the operator may find the journal between one worker's read and its write.
+            look.no_journal_at =
+                if exists { look.no_journal_at.take().filter(|it| *it == at) } else { Some(at) };
+            (look.found_no_journal, look.journal) = (look.no_journal_at.is_some(), reply);
             let mut journalled = self.journalled.lock().unwrap();
             if exists {
                 journalled.insert(id)
@@ -127,7 +134,14 @@ impl Looks {
         if let Some(set) = journalled_set(write).filter(|_| write.method == "DELETE") {
             journalled.remove(&(write.namespace.clone(), set.to_owned()));
         }
-        write.resource == SETS && journalled.contains(&(write.namespace.clone(), write.name.clone()))
+        if write.resource != SETS {
+            return false;
+        }
+        let (id, mut patched) = ((write.namespace.clone(), write.name.clone()), self.patched.lock().unwrap());
+        let follows_patch = patched.remove(&id) && write.method == "POST";
+        let trusts = journalled.contains(&id);
+        patched.extend((trusts && write.method == "PATCH").then_some(id));
+        trusts || follows_patch
     }
 }
 
@@ -146,8 +160,8 @@ mod tests {
         let delete = Request { method: "DELETE".into(), ..read("/api/v1", &format!("{CLAIMS}/data-db-0")) };
         for exists in [false, true] {
             let (looks, journal) = (Looks::default(), read("/api/v1", "configmaps/claimkeeper-journal-db"));
-            for exists in [!exists, exists] {
-                looks.record(&journal, String::new(), exists, "{}".into());
+            for (second, exists) in [("1", !exists), ("2", exists)] {
+                looks.record(&journal, second.to_owned(), exists, "{}".into());
             }
             let look = looks.spend(&delete, &Value::Null).unwrap();
             assert_eq!((look.found_no_journal, look.set()), (!exists, None));

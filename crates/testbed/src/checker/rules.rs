@@ -171,7 +171,9 @@ fn sets_change_only_under_a_journal(write: &Write) -> Result<()> {
     // A namespace's journals are deleted with it, and our finalizer must not keep it.
     let lets_namespace_go = write.evidence.namespace_is_terminating && !write.changes("/spec");
     let needs_journal = edits && !is_first && !lets_namespace_go;
-    if write.is("POST", SETS) || write.is("DELETE", SETS) || (write.is("PATCH", SETS) && needs_journal) {
+    // A create has no precondition, so it can arrive after another run has finished the rewrite.
+    let creates = write.is("POST", SETS) && !write.evidence.trusts_journal;
+    if creates || write.is("DELETE", SETS) || (write.is("PATCH", SETS) && needs_journal) {
         ensure!(!write.evidence.journal.is_null(), "the set has no journal");
         let data = &write.evidence.journal["data"];
         let only_recovers = data[JOURNAL_RECOVERY].is_string() && data[JOURNAL_MANIFEST].is_null();
@@ -210,7 +212,17 @@ fn volumes_are_retained_across_the_gap(write: &Write) -> Result<()> {
 
 fn sets_are_released_only_without_dependents(write: &Write) -> Result<()> {
     if write.releases_set_for_recreation() {
-        for dependent in &write.evidence.dependents {
+        // A controller that has not seen the delete yet may create a pod after the run's last look.
+        let is_new = |dependent: &&Value| {
+            let created = dependent.text("/metadata/creationTimestamp");
+            write
+                .evidence
+                .look
+                .as_ref()
+                .is_some_and(|look| look.set().is_some() && created >= look.at.as_str())
+                && created >= write.before.text("/metadata/deletionTimestamp")
+        };
+        for dependent in write.evidence.dependents.iter().filter(|it| !is_new(it)) {
             ensure!(
                 !dependent.is_owned_by(write.before.uid()),
                 "{} still names the set as owner",
@@ -241,7 +253,9 @@ fn sets_are_released_only_with_a_current_journal(write: &Write) -> Result<()> {
 }
 
 fn journals_outlive_terminating_sets(write: &Write) -> Result<()> {
-    if write.request.method == "DELETE" && journalled_set(write.request).is_some() {
+    // A recovery can begin after a person has deleted the rewrite's journal. Its own has no copy of the set.
+    let is_recovery = write.before["data"]["recovery.json"].is_string();
+    if write.request.method == "DELETE" && journalled_set(write.request).is_some() && !is_recovery {
         let set = &write.evidence.set;
         ensure!(!(set.is_terminating() && set.has_finalizer(FINALIZER)), "the set is still waiting for us");
     }

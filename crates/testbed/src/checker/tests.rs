@@ -45,6 +45,7 @@ fn broken(case: &Value, change: &Value) -> Vec<&'static str> {
             found_no_journal: all["look"]["foundNoJournal"] == true,
             journal: all["look"]["journal"].to_string().into(),
             since: all.items("/look/since").iter().map(read_and_reply).collect(),
+            no_journal_at: None,
         }),
         trusts_journal: all["trustsJournal"] == true,
         pods: all.items("/pods").to_vec(),
