@@ -2431,7 +2431,7 @@ spec:
         - name: operator
           image: "stand-in:image"
           imagePullPolicy: IfNotPresent
-          resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"20m","memory":"64Mi"}}
+          resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"40m","memory":"64Mi"}}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
