@@ -38,6 +38,12 @@ impl Row {
         Self::ratio(name, ours, baseline, f64::INFINITY).without_target()
     }
 
+    /// Shows a baseline beside a figure whose target is no ratio.
+    pub fn with_baseline(self, ours: Duration, baseline: Duration) -> Self {
+        let Self { baseline, ratio, .. } = Self::beside("", ours, baseline);
+        Self { baseline, ratio, ..self }
+    }
+
     pub fn without_target(self) -> Self {
         Self { target: "-".into(), missed: false, ..self }
     }

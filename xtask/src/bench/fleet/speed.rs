@@ -102,26 +102,39 @@ pub fn put_in_rollout(releases: &[(&Namespace, Release)]) {
 
 pub fn time_edits(operator: &Operator, releases: &[(&Namespace, Release)]) -> Result<[Row; 2]> {
     let before = operator.metrics();
-    let mut times = Vec::new();
+    let (mut times, mut bare) = (Vec::new(), Vec::new());
     for (ns, release) in releases {
         let mut templates = release.set()["spec"]["volumeClaimTemplates"].take();
         templates[0]["spec"]["resources"]["requests"]["storage"] = LARGER_SIZE.into();
         let (claims, start) = (ns.watch(CLAIMS), Instant::now());
         ns.patch("statefulsets", &release.name, json!({"spec": {"volumeClaimTemplates": templates}}));
         times.push(await_requests(&claims, REPLICAS).0 - start);
+        bare.push(time_bare_patches(ns, release));
     }
-    times.sort();
-    let spread = [50, 90, 95, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
-    eprintln!("fleet: the edits' 50th, 90th, 95th and 100th percentiles are {spread:.0?}");
+    let (ours, bare) = (p99("edits", times), p99("bare patches", bare));
     let admission = p99_bound(&before, &operator.metrics(), "claimkeeper_admission_duration_seconds");
     Ok([
-        Row::time(
-            "edit to patch, p99",
-            times[(times.len() * 99).div_ceil(100) - 1],
-            Duration::from_millis(100),
-        ),
+        Row::time("edit to patch, p99", ours, Duration::from_millis(100)).with_baseline(ours, bare),
         Row::time("admission, p99", admission.context("no edit was admitted")?, Duration::from_millis(5)),
     ])
+}
+
+/// An edit takes two writes. These two are to pods, which the operator neither admits nor watches, so they show how much of
+/// its time is the API server's.
+fn time_bare_patches(ns: &Namespace, release: &Release) -> Duration {
+    let (start, patch) = (Instant::now(), json!({"metadata": {"annotations": {"edited": "true"}}}));
+    (0..2).for_each(|ordinal| drop(ns.patch("pods", &format!("{}-{ordinal}", release.name), patch.clone())));
+    start.elapsed()
+}
+
+fn p99(what: &str, mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    let at = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
+    eprintln!(
+        "fleet: the 50th, 90th, 95th and 100th percentiles of {what} are {:.0?}",
+        [50, 90, 95, 100].map(at)
+    );
+    at(99)
 }
 
 fn growth(site: &Site, operator: Operator) -> Result<[Row; 2]> {
