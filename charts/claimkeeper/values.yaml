@@ -114,7 +114,7 @@ uninstallCheck:
 podDisruptionBudget:
   enabled: true
 
-# The requests cover 10,000 claims on 1,000 nodes. For 100,000 claims, request 500m and 192Mi; the limit is enough for
+# The requests cover 10,000 claims on 1,000 nodes. For 100,000 claims, request 600m and 192Mi; the limit is enough for
 # those too. See docs/performance.md.
 resources:
   requests: {cpu: 40m, memory: 64Mi}
