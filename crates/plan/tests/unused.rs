@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use claimkeeper_api::model::{Claim, Idle, Miss, ObjectId, Pod, Set, Volume};
 use claimkeeper_api::policy::{Policy, UnusedCause};
-use claimkeeper_api::{Reason, Size};
+use claimkeeper_api::{Reason, Size, keys};
 use claimkeeper_plan::pool::{Enrolment, NamespacePools, PoolAction, Request, choose, plan_pools};
 use claimkeeper_plan::recover::Nodes;
 use claimkeeper_plan::unused::{ClaimContext, Users, judge, membership};
@@ -77,6 +77,33 @@ fn a_deleted_sets_claim_stays_once_its_policy_is_no_longer_sure_to_govern_it() {
     ] {
         assert_eq!(reason(policies), Reason::NoPolicy);
     }
+}
+
+#[test]
+fn the_pending_claim_of_a_rename_stays_for_as_long_as_its_surplus_pod_runs() {
+    let policy = policy(
+        "p",
+        json!({"selector": {}, "unused": {"action": "Delete", "when": ["ScaledDown"], "after": "0s"}}),
+    );
+    let pending: Claim = read(
+        json!({"metadata": {"name": "d-db-1", "labels": {keys::TRANSFER: keys::RENAME}}, "status": {"phase": "Pending"}}),
+    );
+    let claim = Claim { membership: recorded(&policy.1).membership, ..pending };
+    let inventory = &Inventory {
+        sets: [("db".to_owned(), set(1))].into(),
+        policies: [policy].into(),
+        ..Inventory::default()
+    };
+    let judged = |pod: &str| {
+        let (mut users, open) = (Users::default(), &BTreeSet::new());
+        users.add_pod(Pod { name: pod.to_owned(), revision: Some("r".to_owned()), ..Pod::default() });
+        let unused =
+            judge(&claim, ClaimContext { inventory, open, users: &users, classes: None, now: at(0) })
+                .unwrap();
+        (unused.finding.reason, unused.awaited_pod)
+    };
+    assert_eq!(judged("db-1"), (Reason::StillNamed, Some("db-1".to_owned())));
+    assert_eq!(judged("db-0"), (Reason::CleanupDue, None));
 }
 
 /// `namespace` is also that namespace's UID.

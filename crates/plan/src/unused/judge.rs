@@ -298,6 +298,13 @@ impl<'a> UnneededClaim<'a> {
                 (*kind == POD).then(|| user.clone()),
             ));
         }
+        // A set removes no surplus pod in the middle of a rename. Scaled up again, it would give that pod an empty claim.
+        if let Some(pod) = users.replica_of(name).filter(|_| self.claim.awaits_rename()) {
+            return Some((
+                named(format!("it waits for the volume that pod {pod} runs on")),
+                Some(pod.clone()),
+            ));
+        }
         // Under a retention policy of Delete, the set or the replica's pod owns the claim.
         let is_its_set_or_pod = |owner: &&OwnerReference| match &*owner.kind {
             "StatefulSet" => template_in(name, &owner.name).is_some(),

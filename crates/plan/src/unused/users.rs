@@ -1,6 +1,6 @@
 //! Which objects refer to which claims.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use claimkeeper_api::json::items;
 use claimkeeper_api::keys;
@@ -54,6 +54,8 @@ pub struct Users {
     of_claim: BTreeMap<String, (&'static str, String)>,
     /// Pods with no controller, by the name of the set that they would belong to.
     orphans: BTreeMap<String, String>,
+    /// The names of the pods that StatefulSets have made.
+    replicas: BTreeSet<String>,
 }
 
 pub(super) const POD: &str = "pod";
@@ -73,11 +75,17 @@ impl Users {
         {
             self.orphans.insert(set.to_owned(), pod.name.clone());
         }
+        self.replicas.extend(pod.revision.is_some().then(|| pod.name.clone()));
         self.add_workload(POD, Workload { id: ObjectId::new(pod.namespace, pod.name), claims: pod.claims });
     }
 
     pub fn of(&self, claim: &str) -> Option<&(&'static str, String)> {
         self.of_claim.get(claim)
+    }
+
+    /// The pod that this claim is named after, whether it mounts the claim or not.
+    pub(super) fn replica_of(&self, claim: &str) -> Option<&String> {
+        claim.match_indices('-').find_map(|(dash, _)| self.replicas.get(claim.get(dash + 1..)?))
     }
 
     /// A pod that runs on without the set that this claim is named after, which is then likely to come back.
