@@ -66,8 +66,12 @@ impl Pass<'_> {
                 deadline.inspect(|at| operator.queue.add_at(Key::Set(self.set.id.clone()), *at));
                 return Ok(Some(reason));
             }
-            // The journal may have kept a new one from being opened in this pass.
-            Progress::NotOpen => self.retry = true,
+            Progress::NotOpen => {
+                // The journal may have kept a new one from being opened in this pass.
+                self.retry = true;
+                // It was deleted before it could show that there is nothing to do, and a replica may be down.
+                self.memory.reopened = None;
+            }
             Progress::Done(outcome) => self.conclude(*outcome, is_rewrite),
         }
         self.memory.engine = None;

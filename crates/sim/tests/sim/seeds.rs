@@ -35,6 +35,7 @@ fn rare_races_come_to_rest() {
         (93100, "a deploy creates the absent set with a rename, and the next one takes it back"),
         (60348, "a journal is deleted while a pod waits for a claim that a rename had made"),
         (48564, "a set is deleted during the pass that records its claim"),
+        (85164, "the journal of a rename is deleted again, in the pass that has opened it anew"),
     ] {
         assert_eq!(Scenario::of(seed).run(false).failure, None, "{race}");
     }
